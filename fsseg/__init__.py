@@ -1,0 +1,8 @@
+"""Few-shot segmentation: teach a thing from a few pictures, then find it in every frame."""
+
+from fsseg.errors import FssegError
+from fsseg.runtime.concept import Concept
+from fsseg.runtime.result import Result
+from fsseg.runtime.segmenter import Segmenter
+
+__all__ = ["Concept", "FssegError", "Result", "Segmenter"]
