@@ -1,0 +1,1 @@
+"""Pictures, labels, datasets, episodes and metrics. Nothing here imports torch."""

@@ -1,0 +1,99 @@
+"""Resizing and its inverse: the one implementation that training, the graphs and the runtime share.
+
+A picture is stretched to the model's square. Each model pixel is the mean of TAPS x TAPS evenly spaced
+picture pixels, so the cost does not depend on the picture's size, and integer arithmetic picks the same
+pixels in NumPy, PyTorch, ONNX Runtime and TensorRT.
+"""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from fsseg.data.shot import BACKGROUND, OBJECT
+
+TAPS = 2
+Box = tuple[int, int, int, int]  # x0, y0, x1, y1; excludes x1 and y1
+
+
+def tap_positions(taps: Any, length: Any) -> Any:
+    """The pixel under each tap's centre. `taps` is `arange(n)` as an array or a tensor."""
+    return (2 * taps + 1) * length // (2 * taps.shape[0])
+
+
+def sample_frame(frame: np.ndarray, size: int) -> np.ndarray:
+    """The pixels of a [H, W, 3] frame that a model of this size reads: [TAPS * size, TAPS * size, 3].
+
+    The query graph gives the same result for the sample as for the frame.
+    """
+    taps = np.arange(TAPS * size)
+    rows = frame[tap_positions(taps, frame.shape[0])].reshape(len(taps), -1)
+    # Gathering single bytes is several times faster than gathering three-byte pixels.
+    columns = (3 * tap_positions(taps, frame.shape[1])[:, None] + np.arange(3)).ravel()
+    return rows.take(columns, axis=1).reshape(len(taps), len(taps), 3)
+
+
+def average_taps(sample: Any) -> Any:
+    """[2S, 2S, 3] floats, as an array or a tensor, to their [S, S, 3] means rounded half up."""
+    rows = sample[0::2] + sample[1::2]
+    return (rows[:, 0::2] + rows[:, 1::2] + 2) // 4
+
+
+def resize_image(image: np.ndarray, size: int) -> np.ndarray:
+    """[H, W, 3] uint8 to [size, size, 3] uint8."""
+    return np.asarray(average_taps(sample_frame(image, size).astype(np.uint16)), np.uint8)
+
+
+def resize_mask(mask: np.ndarray, size: int) -> np.ndarray:
+    """A shot's [H, W] mask to [2, size, size] float32: each cell's share of object and of background.
+
+    Every pixel counts, so no object is too small to leave a share.
+    """
+    planes = [Image.fromarray((mask == value).astype(np.float32)) for value in (OBJECT, BACKGROUND)]
+    return np.stack([np.asarray(plane.resize((size, size), Image.Resampling.BOX)) for plane in planes])
+
+
+def resize_labels(labels: np.ndarray, size: int) -> np.ndarray:
+    """[H, W] class ids to the [size, size] ids under the cells' centres."""
+    taps = np.arange(size)
+    return labels[np.ix_(tap_positions(taps, labels.shape[0]), tap_positions(taps, labels.shape[1]))]
+
+
+def bounding_box(mask: np.ndarray) -> Box | None:
+    """The box round a bool mask's True pixels."""
+    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+    if not len(rows):
+        return None
+    return int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
+
+
+def restore_logits(logits: np.ndarray, height: int, width: int) -> tuple[Box, np.ndarray] | None:
+    """The inverse of resizing: [h, w] logits, interpolated bilinearly to a frame's pixels.
+
+    Only the box in which they can be positive is computed. Returns it with its logits, or None.
+    """
+    cells = bounding_box(logits > 0)
+    if cells is None:
+        return None
+    x0, left, right, across = _neighbours(logits.shape[1], width, cells[0], cells[2])
+    y0, above, below, down = _neighbours(logits.shape[0], height, cells[1], cells[3])
+    if not len(left) or not len(above):
+        return None
+    wide = np.ascontiguousarray(logits[:, left] * (1 - across) + logits[:, right] * across)  # [h, box width]
+    restored = np.empty((len(above), len(left)), np.float32)
+    # One band of pixel rows for each pair of cell rows keeps the temporaries in the cache.
+    starts = np.flatnonzero(np.diff(above, prepend=-1))
+    for start, stop in zip(starts, [*starts[1:], len(above)], strict=True):
+        band, top = restored[start:stop], wide[above[start]]
+        np.multiply(down[start:stop, None], wide[below[start]] - top, out=band)
+        band += top
+    return (x0, y0, x0 + len(left), y0 + len(above)), restored
+
+
+def _neighbours(cells: int, pixels: int, start: int, stop: int) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+    """For the pixels that cells `start:stop` reach: the first, and each one's two cells and their blend."""
+    position = np.clip((np.arange(pixels) + 0.5) * (cells / pixels) - 0.5, 0, cells - 1)
+    first, last = np.searchsorted(position, [start - 1, stop])
+    position = position[first:last]
+    lower = position.astype(np.intp)
+    return int(first), lower, np.minimum(lower + 1, cells - 1), (position - lower).astype(np.float32)
