@@ -1,0 +1,1 @@
+"""What runs on the robot. Only the `torch` backend imports torch."""
