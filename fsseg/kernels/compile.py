@@ -1,0 +1,35 @@
+"""Compiling the kernel ahead of time, so that a robot can launch it without Triton. It needs no GPU."""
+
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from fsseg.kernels.fused import Plan, max_cosine_kernel
+
+POINTERS = ("query", "support", "best")
+
+
+def compile_kernel(plan: Plan, capability: int) -> tuple[bytes, dict[str, Any]]:
+    """A cubin over FP32 buffers for a compute capability such as 87, and what its launch needs to know."""
+    signature = dict.fromkeys(POINTERS, "*fp32") | dict.fromkeys(plan.constants, "constexpr")
+    aligned = {(index,): [["tt.divisibility", 16]] for index in range(len(POINTERS))}  # cudaMalloc's are
+    with triton.knobs.compilation.scope():
+        triton.knobs.compilation.disable_line_info = True  # it holds the paths of the machine that compiled
+        compiled = triton.compile(
+            ASTSource(max_cosine_kernel, signature, plan.constants, aligned),
+            target=GPUTarget("cuda", capability, 32),
+            options={"num_warps": plan.warps, "num_stages": plan.stages},
+        )
+    metadata = compiled.metadata
+    if metadata.global_scratch_size or metadata.profile_scratch_size:
+        raise RuntimeError("The kernel wants scratch memory, which the runtime's launch does not give it.")
+    launch = {
+        "entry": metadata.name,
+        "threads": 32 * metadata.num_warps,
+        "shared_bytes": metadata.shared,
+        "programs_per_concept": plan.programs_per_concept,
+        "spans": plan.spans,
+    }
+    return compiled.asm["cubin"], launch
