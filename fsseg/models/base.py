@@ -1,0 +1,112 @@
+"""What every model has: a frozen backbone, one method for each graph, and a presence gate."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from fsseg.data.resize import TAPS, average_taps, tap_positions
+from fsseg.kernels import max_cosine
+from fsseg.models.backbones import Backbone, ConvNet
+from fsseg.models.blocks import Resample
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    """Stored in the checkpoint, so fields hold plain numbers, strings and tuples."""
+
+    preset: str
+    backbone: str  # its name in timm
+    size: int  # side of the pictures that the backbone sees
+    classes: tuple[int, ...] = ()  # the ids of the classes that it was trained on
+
+
+class FewShotModel(nn.Module, ABC):
+    """Training, eager inference and export all call `support` and `query` on what `backbone` gives.
+
+    The backbone is frozen, so training may read its features from a cache, in FP16.
+    """
+
+    config: ModelConfig
+    backbone: Backbone
+    gate: "PresenceGate"
+    mask_size: int  # side of the masks that come in and of the logits that go out
+    concepts_per_pass: int
+    closeups = False  # whether a small object is also shown enlarged
+
+    @abstractmethod
+    def support(self, features: Tensors, masks: Tensor) -> Tensors:
+        """Make N concepts of V views each. Every tensor is [N, ...] float32, of one size for any V.
+
+        features: each [N, V, ...]. masks: [N, V, 2, mask_size, mask_size], the shares of object and of
+        background. A view may be all background (a counter-example) or all zero (padding).
+        """
+
+    @abstractmethod
+    def query(self, features: Tensors, concept: Tensors) -> Tensors:
+        """Find N concepts in one frame, or each in its own. features: each [1 or N, ...].
+
+        Returns `logits` [N, mask_size, mask_size], `evidence` [N, E] and `score` = `gate(evidence)` [N],
+        with whatever else the losses need.
+        """
+
+    def run_support(self, pixels: Tensor, masks: Tensor) -> Tensors:
+        """The support graph. pixels: [V, size, size, 3] uint8. masks: [V, 2, mask_size, mask_size]."""
+        features = self.backbone(pixels.float())
+        return self.support({name: value[None] for name, value in features.items()}, masks[None])
+
+    def run_query(self, frame: Tensor, concept: Tensors) -> Tensors:
+        """The query graph. frame: [H, W, 3] uint8 RGB, of any size."""
+        taps = torch.arange(TAPS * self.config.size, device=frame.device)
+        # TensorRT allows nothing but a cast on uint8, so the cast comes first.
+        rows = frame.float().index_select(0, tap_positions(taps, frame.shape[0]))
+        pixels = average_taps(rows.index_select(1, tap_positions(taps, frame.shape[1])))
+        outputs = self.query(self.backbone(pixels[None]), concept)
+        return {"logits": outputs["logits"], "score": outputs["score"]}
+
+
+class ConvNetModel(FewShotModel):
+    """A model on a ResNet or VGG16. `to_masks` and `to_grid` go between its grid and masks twice as fine."""
+
+    backbone: ConvNet
+    concepts_per_pass = 4
+
+    def __init__(self, config: ModelConfig, pretrained: bool, deep: bool) -> None:
+        super().__init__()
+        self.config = config
+        self.backbone = backbone = ConvNet(config.backbone, config.size, pretrained, deep)
+        self.mask_size = 2 * backbone.grid
+        self.to_masks, self.to_grid = Resample.between(
+            backbone.grid, self.mask_size, config.size, backbone.corner_aligned
+        )
+
+
+class MaxCosine(nn.Module):
+    """`max_cosine` as a module, so that export can name the tensors on both sides. One to a model."""
+
+    def forward(self, query: Tensor, support: Tensor) -> Tensor:
+        return max_cosine(query, support)
+
+
+class PresenceGate(nn.Module):
+    """The chance that the thing is in the frame. It is fitted after the mask's training, and apart."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, evidence: int, width: int = 16) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(evidence))
+        self.register_buffer("spread", torch.ones(evidence))
+        self.direct = nn.Linear(evidence, 1)
+        self.bend = nn.Sequential(nn.Linear(evidence, width), nn.Tanh(), nn.Linear(width, 1))
+
+    def logit(self, evidence: Tensor) -> Tensor:
+        standard = (evidence - self.mean) / self.spread
+        return (self.direct(standard) + self.bend(standard))[:, 0]
+
+    def forward(self, evidence: Tensor) -> Tensor:
+        return self.logit(evidence).sigmoid()

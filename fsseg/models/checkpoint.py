@@ -1,0 +1,112 @@
+"""Checkpoints: a configuration, trained tensors, and the frozen backbone's hub name and digest."""
+
+import hashlib
+import io
+import json
+import re
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fsseg.data.signature import Signature
+from fsseg.errors import FssegError
+from fsseg.files import PathLike, check_format_version, write_atomically
+from fsseg.models.backbones import tensors_digest
+from fsseg.models.base import FewShotModel, ModelConfig, Tensors
+from fsseg.models.presets import PRESETS, build_model, preset_config
+
+FORMAT_VERSION = 1
+WRAPPER_PREFIXES = re.compile(r"^(module\.|_orig_mod\.)+")  # DistributedDataParallel's and torch.compile's
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    source: str  # what messages call it
+    config: ModelConfig
+    tensors: Tensors  # the head's; and the backbone's, if it is random and so not on the hub
+    backbone_digest: str
+    training: dict[str, Any]  # how it was made, and in an unfinished run what resuming needs
+
+    @classmethod
+    def of(cls, model: FewShotModel, training: dict[str, Any] | None = None) -> "Checkpoint":
+        tensors = {
+            name: value.detach().to("cpu", copy=True).contiguous()
+            for name, value in model.state_dict().items()
+            if not (model.backbone.pretrained and name.startswith("backbone."))
+        }
+        return cls("The model", model.config, tensors, model.backbone.digest, training or {})
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Checkpoint":
+        if not Path(path).is_file():
+            raise FssegError(f"There is no checkpoint at {path}.")
+        try:
+            stored = torch.load(path, map_location="cpu", weights_only=True)
+        except Exception as error:  # the unpickler raises nearly any type on a damaged file
+            raise FssegError(
+                f"Cannot open {path}: it is damaged, or holds more than tensors and plain values, "
+                "which is unsafe to load."
+            ) from error
+        if not isinstance(stored, dict) or stored.get("format") != "fsseg-checkpoint":
+            raise FssegError(f"{path} is not an fsseg checkpoint. Make one with `fsseg train`.")
+        check_format_version(stored.get("format_version"), FORMAT_VERSION, path)
+        try:
+            config = preset_config(**stored["config"])
+            tensors = {WRAPPER_PREFIXES.sub("", name): value.detach() for name, value in stored["state_dict"].items()}
+            checkpoint = cls(str(path), config, tensors, stored["backbone_digest"], stored["training"])
+        except (KeyError, TypeError, AttributeError) as error:
+            raise FssegError(f"{path} is not a whole checkpoint ({error!r}).") from error
+        # timm takes a name as an instruction to fetch from anywhere, so a file may not choose one.
+        if config.backbone != PRESETS[config.preset].backbone:
+            raise FssegError(f"{path} names the backbone {config.backbone}, which is not {config.preset}'s.")
+        return checkpoint
+
+    def save(self, path: PathLike) -> None:
+        stored = {
+            "format": "fsseg-checkpoint",
+            "format_version": FORMAT_VERSION,
+            "config": asdict(self.config),
+            "backbone_digest": self.backbone_digest,
+            "state_dict": self.tensors,
+            "training": self.training,
+        }
+        content = io.BytesIO()
+        torch.save(stored, content)
+        write_atomically(path, content.getvalue())
+
+    @property
+    def fingerprint(self) -> str:
+        """Binds concepts to these weights. It leaves out the configuration, whose fields may grow."""
+        parts = [self.config.preset, self.backbone_digest, tensors_digest(self.tensors)]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+    def build(self, size: int | None = None) -> FewShotModel:
+        """The model in eval mode, at its own size or another."""
+        pretrained = not any(name.startswith("backbone.") for name in self.tensors)
+        model = build_model(replace(self.config, size=size or self.config.size), pretrained)
+        self.restore(model)
+        return model
+
+    def restore(self, model: FewShotModel) -> None:
+        expected = Checkpoint.of(model).tensors
+        for name in sorted(expected.keys() | self.tensors.keys()):
+            if name not in self.tensors:
+                raise FssegError(f"{self.source} lacks the tensor {name}.")
+            if name not in expected or expected[name].shape != self.tensors[name].shape:
+                raise FssegError(f"{self.source} has a tensor {name} that does not fit {model.config.preset}.")
+            if not self.tensors[name].isfinite().all():
+                raise FssegError(f"{self.source} has NaN or infinity in the tensor {name}.")
+        model.load_state_dict(self.tensors, strict=False)
+        if model.backbone.digest != self.backbone_digest:
+            raise FssegError(f"timm/{self.config.backbone} is not the backbone that {self.source} was trained on.")
+
+
+def signature_of(model: FewShotModel, fingerprint: str) -> Signature:
+    size, mask_size, device = model.config.size, model.mask_size, model.backbone.mean.device
+    with torch.no_grad():
+        pixels = torch.zeros(1, size, size, 3, dtype=torch.uint8, device=device)
+        concept = model.run_support(pixels, torch.full((1, 2, mask_size, mask_size), 0.5, device=device))
+    shapes = {name: list(tensor.shape[1:]) for name, tensor in concept.items()}
+    return Signature(model.config.preset, fingerprint, size, mask_size, model.closeups, model.concepts_per_pass, shapes)

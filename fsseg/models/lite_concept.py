@@ -1,0 +1,51 @@
+"""What `pcnet-lite` keeps of its shots. Nothing here is learned, and all of it is smooth in its inputs,
+so that every precision and runtime makes nearly the same concept."""
+
+import torch
+from torch import Tensor
+
+from fsseg.kernels.reference import unit
+from fsseg.models.blocks import TINY, weighted_mean
+
+RIDGE_STEPS = 8  # unit tokens and the penalty keep the condition number under about 50
+CLUSTER_SHARPNESS = 30.0
+
+
+def ridge_direction(tokens: Tensor, weights: Tensor, difference: Tensor, penalty: Tensor) -> Tensor:
+    """Solve (covariance + penalty) x = difference by conjugate gradient, since ONNX has no linear solve.
+
+    With the difference of two classes' means, x is a ridge regression's direction.
+    tokens: [N, L, T, D]. weights: [N, 1, 1, T]. difference and the result: [N, L, 1, D].
+    """
+    weights = weights / weights.sum(-1, keepdim=True).clamp_min(TINY)
+
+    def apply(vector: Tensor) -> Tensor:
+        scores = vector @ tokens.transpose(2, 3)  # [N, L, 1, T]
+        centred = scores - (scores * weights).sum(-1, keepdim=True)
+        return (centred * weights) @ tokens + penalty * vector
+
+    def dot(first: Tensor, second: Tensor) -> Tensor:
+        return (first * second).sum(-1, keepdim=True) + TINY
+
+    solution, residual, direction = torch.zeros_like(difference), difference, difference
+    for _ in range(RIDGE_STEPS):
+        applied, size = apply(direction), dot(residual, residual)
+        step = size / dot(direction, applied)
+        solution, residual = solution + step * direction, residual - step * applied
+        direction = residual + dot(residual, residual) / size * direction
+    return solution
+
+
+def summarise(tokens: Tensor, weights: Tensor, count: int) -> Tensor:
+    """A fixed number of unit tokens that cover the weighted ones: one step of soft k-means.
+
+    tokens: [N, T, D]. weights: [N, T]. Returns [N, count, D].
+    """
+    weights = weights / weights.sum(1, keepdim=True).clamp_min(TINY)
+    # The seeds are the means of `count` runs of equal weight, in reading order.
+    ends = weights.cumsum(1)[:, None] * count  # [N, 1, T]
+    runs = torch.arange(count, device=tokens.device)[:, None]
+    overlap = (ends - runs).clamp(0, 1) - (ends - weights[:, None] * count - runs).clamp(0, 1)  # [N, count, T]
+    seeds = unit(overlap @ tokens)
+    membership = (CLUSTER_SHARPNESS * (seeds @ tokens.transpose(1, 2)).float()).softmax(1) * weights[:, None]
+    return unit(weighted_mean(tokens, membership))
