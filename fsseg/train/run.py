@@ -1,0 +1,235 @@
+"""A whole training run: its stages, its progress on disk, and the checkpoint at its end."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import torch
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TextColumn
+from torch import distributed
+
+from fsseg.data.datasets import Dataset, open_dataset
+from fsseg.errors import FssegError
+from fsseg.models.base import FewShotModel
+from fsseg.models.checkpoint import Checkpoint
+from fsseg.models.presets import build_model, preset_config, without_modules
+from fsseg.train.cache import default_cache_folder
+from fsseg.train.episodes import EpisodeSource, trainable_classes
+from fsseg.train.log import write_log
+from fsseg.train.loop import StageRun
+from fsseg.train.presence import fit_gate, gather_evidence
+from fsseg.train.recipes import Recipe, recipe_for
+from fsseg.train.stage import Stage
+
+log = logging.getLogger("fsseg")
+SAVE_SECONDS = 60.0
+PCNET_COCO_SIZE = 641
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that decides a run's weights. None means the preset's own value."""
+
+    data: Path
+    preset: str | None = None  # by default that of `init`, or pcnet-lite
+    fold: int | None = None
+    size: int | None = None
+    steps: int | None = None  # of each stage
+    batch_size: int | None = None
+    shots: int | None = None
+    adamw: float | None = None  # its rate, for the head; SGD needs thousands of steps to get going
+    without: tuple[str, ...] = ()
+    init: Path | None = None
+    random_backbone: bool = False
+    cache: bool | None = None
+    bf16: bool = False  # on a CPU; CUDA always trains in mixed precision
+    seed: int = 0
+
+
+def train(settings: Settings, out: Path) -> Checkpoint:
+    """Train, and write the checkpoint to `out`. The same call takes up a run that was broken off."""
+    if out.is_dir():
+        raise FssegError(f"{out} is a folder. Name the checkpoint's file, such as pcnet.pth.")
+    dataset = open_dataset(settings.data, "train")
+    if settings.fold is not None:
+        dataset = dataset.without(dataset.fold_classes(settings.fold))
+    trainable_classes(dataset)  # refuse before a backbone is downloaded
+    with _processes() as (device, leader), _denormals_flushed():
+        torch.manual_seed(settings.seed)
+        model = _initial_model(settings, dataset).to(device)
+        with Progress(
+            *Progress.get_default_columns(),
+            MofNCompleteColumn(),
+            TextColumn("{task.fields[loss]}"),
+            console=Console(stderr=True),
+            disable=not leader,
+        ) as progress:
+            return _Run(model, dataset, settings, out, progress, leader).finish()
+
+
+class _Run:
+    def __init__(
+        self,
+        model: FewShotModel,
+        dataset: Dataset,
+        settings: Settings,
+        out: Path,
+        progress: Progress,
+        leader: bool,
+    ) -> None:
+        self.model, self.settings, self.out, self.progress, self.leader = (
+            model,
+            settings,
+            out,
+            progress,
+            leader,
+        )
+        self.recipe = recipe_for(model, dataset)
+        self.autocast = _mixed_precision(model.backbone.mean.device, settings.bf16)
+        cached = self.recipe.cache if settings.cache is None else settings.cache
+        cache = default_cache_folder() if cached else None
+        self.source = EpisodeSource(model, dataset, cache, self.autocast, self.recipe.invented, self.recipe.distracted)
+        # The name stands for the settings, the data and the first weights, so no run resumes another.
+        pictures = [(picture.name, picture.areas) for picture in dataset.pictures]
+        identity = json.dumps([asdict(settings), pictures, Checkpoint.of(model).fingerprint], default=str)
+        self.partial = out.with_name(f"{out.stem}.{hashlib.sha256(identity.encode()).hexdigest()[:8]}.partial.pth")
+        self.history: list[dict[str, Any]] = []
+        self.saved_at = -SAVE_SECONDS  # the first step saves, which shows early that `out` can be written
+
+    def finish(self) -> Checkpoint:
+        settings, resumed = self.settings, self._resume()
+        stages = adjusted_stages(self.recipe, settings)
+        for number, stage in list(enumerate(stages))[resumed.get("stage", 0) :]:
+            run = StageRun(self.model, stage, self.autocast)
+            if number == resumed.get("stage"):
+                run.load_state_dict(resumed["run"])
+            self._run_stage(run, number)
+        head = stages[-1]
+        self._fit_presence(min(self.recipe.presence_episodes, head.steps * head.batch_size), head.shots)
+        plain = {name: value for name, value in asdict(settings).items() if name not in ("data", "init")}
+        checkpoint = Checkpoint.of(self.model, {"settings": plain})
+        if self.leader:
+            checkpoint.save(self.out)
+            write_log(self.history, self.out)
+            self.partial.unlink(missing_ok=True)
+            log.info("Wrote %s", self.out)
+        return checkpoint
+
+    def _resume(self) -> dict[str, Any]:
+        # Only the first process's machine has the file.
+        found = [Checkpoint.load(self.partial) if self.leader and self.partial.exists() else None]
+        if distributed.is_initialized():
+            distributed.broadcast_object_list(found)
+        if found[0] is None:
+            return {}
+        log.info("Resuming from %s", self.partial)
+        found[0].restore(self.model)
+        self.history = json.loads(found[0].training["history"])
+        return found[0].training
+
+    def _run_stage(self, run: StageRun, number: int) -> None:
+        name = run.stage.name
+        task = self.progress.add_task(name, total=run.stage.steps, completed=run.done, loss="")
+        try:
+            for losses in run.steps(self.source, (self.settings.seed, number)):
+                self.history.append({"stage": name, "step": run.done, **losses})
+                self.progress.update(task, completed=run.done, loss=f"loss {sum(losses.values()):.3f}")
+                if run.done == run.stage.steps or monotonic() - self.saved_at > SAVE_SECONDS:
+                    self._save_progress(run, number)
+        except FloatingPointError as error:
+            kept = f" The last good checkpoint is {self.partial}." if self.partial.exists() else ""
+            raise FssegError(f"{error}, so training stopped.{kept}") from error
+
+    def _save_progress(self, run: StageRun, number: int) -> None:
+        if self.leader:
+            state = {"stage": number, "run": run.state_dict(), "history": json.dumps(self.history)}
+            Checkpoint.of(self.model, state).save(self.partial)
+            write_log(self.history, self.out)
+        self.saved_at = monotonic()
+
+    def _fit_presence(self, episodes: int, shots: tuple[int, ...]) -> None:
+        self.model.eval()
+        if self.leader:
+            task = self.progress.add_task("presence", total=episodes, loss="")
+            seeds = self.progress.track(range(episodes), task_id=task)
+            with torch.autocast(self.model.backbone.mean.device.type, self.autocast, enabled=bool(self.autocast)):
+                evidence, present = gather_evidence(self.model, self.source, seeds, shots)
+            fit_gate(self.model.gate, evidence, present)
+
+
+def adjusted_stages(recipe: Recipe, settings: Settings) -> list[Stage]:
+    *earlier, head = recipe.stages
+    if settings.shots:
+        head = replace(head, shots=(settings.shots,))
+    if settings.adamw:
+        parameters = [parameter for module in head.modules for parameter in module.parameters()]
+        head = replace(head, optimizer=partial(torch.optim.AdamW, parameters, lr=settings.adamw, fused=True), warmup=20)
+    return [
+        replace(stage, steps=settings.steps or stage.steps, batch_size=settings.batch_size or stage.batch_size)
+        for stage in (*earlier, head)
+    ]
+
+
+def _initial_model(settings: Settings, dataset: Dataset) -> FewShotModel:
+    classes = tuple(sorted(dataset.classes))
+    if settings.init is None:
+        config = preset_config(settings.preset or "pcnet-lite", classes=classes)
+        coco_pcnet = dataset.kind == "coco" and config.preset in ("pcnet-r50", "pcnet-vgg16")
+        config = replace(config, size=settings.size or (PCNET_COCO_SIZE if coco_pcnet else config.size))
+        return build_model(without_modules(config, settings.without), not settings.random_backbone)
+    start = Checkpoint.load(settings.init)
+    if settings.preset not in (None, start.config.preset):
+        raise FssegError(f"{settings.init} is a {start.config.preset} checkpoint, not {settings.preset}.")
+    old = start.build(settings.size)
+    model = build_model(
+        without_modules(replace(old.config, classes=classes), settings.without), old.backbone.pretrained
+    )
+    # A layer's shape depends on the classes and on which modules are on. Those that changed start afresh.
+    shapes = {name: value.shape for name, value in model.state_dict().items()}
+    model.load_state_dict(
+        {name: value for name, value in old.state_dict().items() if shapes.get(name) == value.shape},
+        strict=False,
+    )
+    return model
+
+
+def _mixed_precision(device: torch.device, bf16: bool) -> torch.dtype | None:
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if bf16 else None
+
+
+@contextmanager
+def _denormals_flushed() -> Iterator[None]:
+    """They make a CPU crawl."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@contextmanager
+def _processes() -> Iterator[tuple[torch.device, bool]]:
+    """Join the processes that `torchrun` started, if it did. Yields the device, and whether this is the first."""
+    device = torch.device("cpu")
+    if torch.cuda.is_available():
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        torch.cuda.set_device(device)
+    if not distributed.is_torchelastic_launched():
+        yield device, True
+        return
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield device, distributed.get_rank() == 0
+    finally:
+        distributed.destroy_process_group()
