@@ -1,0 +1,157 @@
+"""From a checkpoint to a bundle that has passed parity."""
+
+import json
+import shutil
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import onnx
+import safetensors.numpy
+import torch
+
+from fsseg.data.motorcycle import motorcycle
+from fsseg.data.views import make_views
+from fsseg.errors import FssegError, require
+from fsseg.export.graphs import save_graphs, trace_graphs
+from fsseg.export.half import TrueHalfBackend
+from fsseg.export.int8 import prepare_for_int8, quantise
+from fsseg.files import atomic_path, file_digest
+from fsseg.models.base import FewShotModel
+from fsseg.models.checkpoint import Checkpoint, signature_of
+from fsseg.models.precision import halve
+from fsseg.runtime.backends.cpu import CpuBackend
+from fsseg.runtime.bundle import (
+    ENGINES,
+    GRAPHS,
+    KERNELS,
+    MANIFEST,
+    PENDING,
+    REFERENCE,
+    SIMILARITY_TENSORS,
+    WEIGHTS,
+    Bundle,
+)
+from fsseg.runtime.parity import check_query, check_support
+
+# RTX 30, Jetson Orin, RTX 40, H100, RTX 50
+KERNEL_CAPABILITIES = (86, 87, 89, 90, 120)
+
+
+def export_bundle(
+    checkpoint: Path,
+    out: Path,
+    precision: str = "fp32",
+    size: int | None = None,
+    capabilities: tuple[int, ...] = KERNEL_CAPABILITIES,
+) -> tuple[Bundle, dict[str, float]]:
+    """Write a bundle to the folder `out`. Returns it, with each graph's error against eager PyTorch."""
+    require("onnxruntime", "cpu")
+    _refuse_foreign_files(out)
+    loaded = Checkpoint.load(checkpoint)
+    model = loaded.build(size)
+    signature, reference = signature_of(model, loaded.fingerprint), _reference(model)
+    if precision == "fp16":
+        halve(model)
+    chosen = prepare_for_int8(model, reference["pixels"]) if precision == "int8" else None
+    graphs = trace_graphs(model, signature)
+    if chosen:
+        graphs = {name: quantise(graph, chosen) for name, graph in graphs.items()}
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".fsseg-", dir=out if out.is_dir() else out.parent) as scratch:
+            staged = Path(scratch) / "bundle"
+            staged.mkdir()
+            if precision == "fp16" and find_spec("triton"):
+                _write_kernels(graphs["query"], capabilities, staged)
+            save_graphs(graphs, staged)
+            (staged / REFERENCE).write_bytes(safetensors.numpy.save(reference))
+            digests = {path.name: file_digest(path) for path in sorted(staged.iterdir())}
+            bundle = Bundle(staged, signature, precision, digests)
+            (staged / MANIFEST).write_text(json.dumps(bundle.manifest(), indent=2) + "\n")
+            backend = (TrueHalfBackend if precision == "fp16" else CpuBackend)(bundle)
+            errors = {"support": check_support(backend, bundle), "query": check_query(backend, bundle)}
+            del backend  # it maps the weights, and Windows cannot move a mapped file
+            _install(staged, out)
+    except OSError as error:
+        raise FssegError(f"Cannot write the bundle {out}: {error.strerror or error}.") from error
+    return Bundle.open(out), errors
+
+
+@torch.no_grad()
+def _reference(model: FewShotModel) -> dict[str, np.ndarray]:
+    """Eager FP32 outputs for real photographs, whose activations have a camera's range."""
+    shot, frame = motorcycle()
+    mirrored = type(shot)(shot.image[:, ::-1], shot.mask[:, ::-1])
+    views = make_views([shot, mirrored], model.config.size, model.mask_size, closeups=False)
+    inputs = {
+        "pixels": torch.tensor(np.stack([view.pixels for view in views])),
+        "masks": torch.tensor(np.stack([view.masks for view in views])),
+        "frame": torch.tensor(frame[::2, ::2].copy()),
+    }
+    concept = model.run_support(inputs["pixels"], inputs["masks"])
+    tensors = inputs | concept | model.run_query(inputs["frame"], concept)
+    return {name: tensor.contiguous().numpy() for name, tensor in tensors.items()}
+
+
+def _write_kernels(query: onnx.ModelProto, capabilities: tuple[int, ...], folder: Path) -> None:
+    """Compile the similarity step, if the model has one, for the shape that this graph gives it."""
+    from fsseg.kernels.compile import compile_kernel
+    from fsseg.kernels.fused import Plan
+
+    dims = {value.name: value.type.tensor_type.shape.dim for value in query.graph.value_info}
+    if SIMILARITY_TENSORS[0] not in dims:
+        return
+    queries = dims[SIMILARITY_TENSORS[0]][1].dim_value
+    groups, members, channels = (dim.dim_value for dim in dims[SIMILARITY_TENSORS[1]][1:])
+    plan, launches = Plan.for_shape(queries, groups, members, channels, shared_query=True), {}
+    for capability in capabilities:
+        cubin, launch = compile_kernel(plan, capability)
+        launches[capability] = {"file": f"kernel-sm{capability}.cubin", **launch}
+        (folder / launches[capability]["file"]).write_bytes(cubin)
+    (folder / KERNELS).write_text(json.dumps(launches, indent=2) + "\n")
+
+
+def _owned_files(folder: Path) -> set[str]:
+    """The files in a folder that an earlier export or build wrote."""
+    owned = set()
+    for record in (folder / MANIFEST, folder / ENGINES, folder / PENDING / MANIFEST):
+        try:
+            document = json.loads(record.read_bytes())
+            if document["format"] in ("fsseg-bundle", "fsseg-engines"):
+                owned |= {record.name, *document["digests"]}
+        except (OSError, ValueError, KeyError, TypeError):
+            continue
+    return owned
+
+
+def _refuse_foreign_files(out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise FssegError(f"{out} is a file. A bundle is a folder.")
+    names = {MANIFEST, WEIGHTS, REFERENCE, KERNELS, *(f"{graph}.onnx" for graph in GRAPHS)}
+    if foreign := sorted(name for name in names - _owned_files(out) if (out / name).exists()):
+        raise FssegError(f"{out / foreign[0]} is not part of a bundle, and export would replace it. Use another --out.")
+
+
+def _install(staged: Path, out: Path) -> None:
+    """Put a whole bundle in place by one rename, beside whatever else is in `out`."""
+    if not out.exists():
+        staged.rename(out)
+        return
+    if (out / PENDING).exists():
+        _settle(out, staged.parent / "earlier")
+    staged.rename(out / PENDING)
+    _settle(out, staged)
+
+
+def _settle(out: Path, trash: Path) -> None:
+    """Copy the pending bundle's files to their places. Until that is done, readers use the pending one."""
+    fresh, owned = {path.name for path in (out / PENDING).iterdir()}, _owned_files(out)
+    for path in sorted(out.iterdir(), key=lambda path: path.name == ENGINES):
+        if path.name in owned - fresh:
+            path.unlink()
+    for name in fresh:
+        with atomic_path(out / name) as temporary:
+            shutil.copyfile(out / PENDING / name, temporary)
+    (out / PENDING).rename(trash)
