@@ -1,0 +1,1 @@
+"""Timing backends against each other, from frame to mask."""

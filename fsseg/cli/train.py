@@ -1,0 +1,37 @@
+"""`fsseg train`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fsseg.cli.common import PATH, POSITIVE, Command
+from fsseg.data.datasets import FOLDS
+from fsseg.errors import require
+
+
+@click.command(cls=Command)
+@click.option("--preset", help="pcnet-lite (the default), pcnet-r50, pcnet-vgg16, iprnet-r50 or iprnet-r101.")
+@click.option("--data", type=PATH, required=True, help="A VOC or COCO folder, or your own labelled pictures.")
+@click.option("--fold", type=click.IntRange(0, FOLDS - 1), help="Leave out this fold's test classes.")
+@click.option("--size", type=POSITIVE, help="The side that pictures are resized to.")
+@click.option("--steps", type=POSITIVE, help="Steps in each stage.")
+@click.option("--batch-size", type=POSITIVE, help="Episodes a step, over all processes.")
+@click.option("--shots", type=click.IntRange(1, 10), help="Shots in every episode.")
+@click.option(
+    "--adamw",
+    type=click.FloatRange(0, 1, min_open=True),
+    metavar="RATE",
+    help="Train the head with AdamW, for a short run.",
+)
+@click.option("--without", multiple=True, metavar="MODULE", help="Switch off one of the paper's modules.")
+@click.option("--init", type=PATH, help="Fine-tune this checkpoint.")
+@click.option("--cache/--no-cache", default=None, help="Cache frozen features on disk, in place of augmenting.")
+@click.option("--bf16", is_flag=True, help="Mixed precision on a CPU that has bfloat16.")
+@click.option("--random-backbone", is_flag=True, help="Download nothing. For trying the pipeline only.")
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0)
+@click.option("--out", type=PATH, default="pcnet.pth", show_default=True)
+def train(out: Path, **settings: Any) -> None:
+    """Train a head on a frozen backbone. Run it again to resume a run that was broken off."""
+    run = require("fsseg.train.run", "train")
+    run.train(run.Settings(**settings), out)
