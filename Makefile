@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# TensorRT for RTX builds engines without a GPU, but exists for x86-64 Linux and Windows alone.
+ifeq ($(shell uname -sm),Linux x86_64)
+RTX := tensorrt-rtx,
+endif
+
+.PHONY: demo test gpu checkpoints
+
+demo: $(VENV)/.demo
+	$(BIN)/fsseg demo
+
+test: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+# Every GPU test and benchmark, in the environment that is active. It installs and downloads nothing.
+gpu:
+	$(PYTHON) -m benchmarks.gpu
+
+# The four fold checkpoints and the default one: make checkpoints VOC=path/to/VOC2012
+checkpoints: $(VENV)/.test
+	$(if $(VOC),,$(error Set VOC to a PASCAL VOC folder))
+	for fold in 0 1 2 3; do \
+	  $(BIN)/fsseg train --data "$(VOC)" --bf16 --fold $$fold --out runs/pcnet-lite-fold$$fold.pth || exit; \
+	done
+	$(BIN)/fsseg train --data "$(VOC)" --bf16 --out runs/pcnet-lite.pth
+	cp runs/pcnet-lite-fold[0-3].pth benchmarks/checkpoints/
+	cp runs/pcnet-lite.pth fsseg/weights/
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -e ".[cpu,export]"
+	touch $@
+
+$(VENV)/.test: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -e ".[cpu,$(RTX)dev]"
+	touch $@

@@ -1,0 +1,75 @@
+"""A ROS 2 node. It reads `image`, and publishes `~/labels` (mono8) and `~/detections` (JSON).
+
+python3 examples/ros2_node.py bundle mug.safetensors --ros-args -r image:=/camera/image_raw
+"""
+
+import array
+import json
+import sys
+from typing import Any
+
+import numpy as np
+
+from fsseg import Concept, FssegError, Segmenter
+
+# encoding: (channels, their order)
+ENCODINGS = {"rgb8": (3, "rgb"), "bgr8": (3, "bgr"), "rgba8": (4, "rgb"), "bgra8": (4, "bgr"), "mono8": (1, "rgb")}
+
+
+def answer(segmenter: Segmenter, concepts: list[Concept], image: Any) -> tuple[dict[str, Any], str]:
+    """For a sensor_msgs/Image: the fields of its label image, and its detections as JSON."""
+    if image.encoding not in ENCODINGS:
+        raise FssegError(f"The encoding {image.encoding} is not one of {', '.join(ENCODINGS)}.")
+    (channels, color), height, width = ENCODINGS[image.encoding], image.height, image.width
+    if len(image.data) != height * image.step or image.step < width * channels:
+        raise FssegError(f"{len(image.data)} bytes are not a {width} x {height} image with rows of {image.step}.")
+    rows = np.frombuffer(image.data, np.uint8).reshape(height, image.step)  # they may be padded
+    result = segmenter.segment(rows[:, : width * channels].reshape(height, width, channels), concepts, color=color)
+    labels = {
+        "header": image.header,  # so that the mask can be paired with its frame, and with depth
+        "height": height,
+        "width": width,
+        "encoding": "mono8",
+        "is_bigendian": 0,
+        "step": width,
+        "data": array.array("B", result.labels.tobytes()),  # rclpy checks any other type byte by byte
+    }
+    stamp = {"sec": image.header.stamp.sec, "nanosec": image.header.stamp.nanosec}
+    return labels, json.dumps({"stamp": stamp, "frame_id": image.header.frame_id, **result.to_dict()})
+
+
+def main() -> None:
+    import rclpy
+    from rclpy.executors import ExternalShutdownException
+    from rclpy.qos import QoSProfile, ReliabilityPolicy
+    from rclpy.utilities import remove_ros_args
+    from sensor_msgs.msg import Image
+    from std_msgs.msg import String
+
+    _, bundle, *paths = remove_ros_args(sys.argv)
+    segmenter = Segmenter(bundle)
+    concepts = segmenter.check([Concept.load(path) for path in paths])
+    rclpy.init()
+    node = rclpy.create_node("fsseg")
+    labels_topic = node.create_publisher(Image, "~/labels", 1)
+    detections_topic = node.create_publisher(String, "~/detections", 10)
+
+    def on_image(image: Image) -> None:
+        try:
+            labels, detections = answer(segmenter, concepts, image)
+        except FssegError as error:
+            node.get_logger().error(str(error), throttle_duration_sec=5.0)
+            return
+        labels_topic.publish(Image(**labels))
+        detections_topic.publish(String(data=detections))
+
+    # A depth of 1 drops old frames, so the delay stays bounded.
+    node.create_subscription(Image, "image", on_image, QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT))
+    try:
+        rclpy.spin(node)
+    except (KeyboardInterrupt, ExternalShutdownException):
+        rclpy.try_shutdown()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+"""Shared fixtures. Most tests use a tiny model on a random backbone, so they download nothing."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from fsseg import Segmenter
+from tests.helpers import FIXTURES, scene, write_own_set
+
+
+def has_gpu():
+    try:
+        import torch
+    except ImportError:
+        return False
+    return torch.cuda.is_available()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_feature_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FSSEG_CACHE", str(tmp_path_factory.mktemp("features")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def data():
+    if "FSSEG_TEST_DATA" not in os.environ:
+        pytest.skip("set FSSEG_TEST_DATA to run on real labelled pictures")
+    return Path(os.environ["FSSEG_TEST_DATA"]).absolute()
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint():
+    return FIXTURES / "checkpoint.pth"
+
+
+@pytest.fixture(scope="session")
+def tiny_bundle():
+    return FIXTURES / "bundle"
+
+
+@pytest.fixture(scope="session")
+def segmenter(tiny_bundle):
+    return Segmenter(tiny_bundle, backend="cpu")
+
+
+@pytest.fixture(scope="session")
+def red(segmenter):
+    return segmenter.teach([scene("red")], name="red")
+
+
+@pytest.fixture(scope="session")
+def own_set(tmp_path_factory):
+    return write_own_set(tmp_path_factory.mktemp("own"))
+
+
+@pytest.fixture(scope="session")
+def half_bundle(tmp_path_factory):
+    """The default checkpoint through `fsseg-export --fp16`, with engines where TensorRT is installed."""
+    pytest.importorskip("torch")
+    from tests.helpers import fsseg
+
+    out = tmp_path_factory.mktemp("half") / "bundle"
+    fsseg("export", "--fp16", "--out", out)
+    return out
+
+
+@pytest.fixture(scope="session")
+def default_segmenter(half_bundle):
+    return Segmenter(half_bundle, backend="cpu")

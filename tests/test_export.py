@@ -1,0 +1,176 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fsseg import FssegError, Segmenter
+from fsseg.runtime.bundle import Bundle
+from fsseg.runtime.engines import tensorrt_library
+from tests.helpers import contents, fsseg, iou, refusal, scene
+
+torch = pytest.importorskip("torch")
+
+import onnx  # noqa: E402
+from onnx.reference import ReferenceEvaluator  # noqa: E402
+
+from fsseg.export import bundle as exporter  # noqa: E402
+from fsseg.export.engines import build_halves  # noqa: E402
+from fsseg.export.half import true_half_session  # noqa: E402
+from fsseg.models.checkpoint import Checkpoint  # noqa: E402
+
+FRAME = scene("red", centre=(80, 52))[0]
+needs_tensorrt = pytest.mark.skipif(not tensorrt_library(), reason="needs TensorRT")
+
+
+@pytest.fixture
+def pretraced(monkeypatch, tiny_bundle):
+    """Skips the slow tracing, for tests of what export does with the graphs."""
+    graphs = {name: onnx.load(tiny_bundle / f"{name}.onnx") for name in ("support", "query")}
+    monkeypatch.setattr(
+        exporter,
+        "trace_graphs",
+        lambda *_: {n: onnx.load_from_string(g.SerializeToString()) for n, g in graphs.items()},
+    )
+    return lambda checkpoint, out: exporter.export_bundle(checkpoint, out, "fp16", capabilities=())
+
+
+@pytest.mark.parametrize(
+    ("preset", "precision"),
+    [("pcnet-r50", "fp16"), ("pcnet-vgg16", "fp32"), ("iprnet-r50", "fp32"), ("iprnet-r101", "fp16")],
+)
+def test_each_paper_s_preset_goes_from_training_to_the_runtime(own_set, tmp_path, preset, precision):
+    checkpoint, bundle = tmp_path / "a.pth", tmp_path / "bundle"
+    fsseg(
+        "train",
+        "--preset",
+        preset,
+        "--data",
+        own_set,
+        "--size",
+        41,
+        "--steps",
+        1,
+        "--batch-size",
+        2,
+        "--random-backbone",
+        "--out",
+        checkpoint,
+    )
+    fsseg("export", "--ckpt", checkpoint, "--out", bundle, *["--fp16"] * (precision == "fp16"))
+    assert len(list(bundle.glob("[sq]*[ty].engine"))) == (2 if tensorrt_library() else 0)
+    exported, eager = Segmenter(bundle, "cpu"), Segmenter(checkpoint, "torch")
+    for shots in (1, 5):
+        pairs = [scene("red", seed=seed) for seed in range(shots)]
+        results = [
+            each.segment(FRAME, [each.teach(pairs, "a"), each.teach([scene("blue")], "b")], threshold=0)
+            for each in (exported, eager)
+        ]
+        assert np.mean((results[0].labels > 0) == (results[1].labels > 0)) > 0.98
+        assert results[0]["a"].score == pytest.approx(results[1]["a"].score, abs=0.02)
+    assert "pcnet-lite alone" in refusal("export", "--ckpt", checkpoint, "--int8", "--out", bundle)
+    shutil.rmtree(tmp_path)
+
+
+def test_the_graphs_are_standard_and_share_their_weights(half_bundle):
+    offsets = []
+    for name in ("support", "query"):
+        onnx.checker.check_model(half_bundle / f"{name}.onnx")
+        graph = onnx.load(half_bundle / f"{name}.onnx", load_external_data=False).graph
+        assert {node.domain for node in graph.node} == {""}
+        # Stock TensorRT allows nothing else on uint8, though TensorRT for RTX does.
+        assert {node.op_type for node in graph.node if graph.input[0].name in node.input} <= {"Cast", "Shape"}
+        halves = [tensor for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.FLOAT16]
+        offsets.append({tensor.external_data[1].value for tensor in halves if tensor.external_data})
+        assert str(Path(torch.__file__).parent).encode() not in (half_bundle / f"{name}.onnx").read_bytes()
+    assert len(offsets[0] & offsets[1]) >= 48
+    assert (half_bundle / "weights.bin").stat().st_size < 46e6  # 22 million weights, once, in two bytes
+
+
+@needs_tensorrt
+def test_both_engines_and_both_halves_build(half_bundle, tmp_path):
+    for engine in (half_bundle / "support.engine", half_bundle / "query.engine"):
+        assert 40e6 < engine.stat().st_size < 60e6  # FP32 would be twice this
+    before, after = (path.stat().st_size for path in build_halves(Bundle.open(half_bundle), tmp_path))
+    assert before > 40e6 > 2 * after  # the backbone, of 43 MB, is in the first alone
+
+
+def half_graph(body):
+    header = '<ir_version: 9, opset_import: ["": 20]> g (float[4] x) => (float[?] y)'
+    text = f"{header} {{ h = Cast<to=10>(x) \n {body} \n y = Cast<to=1>(r) }}"
+    return onnx.parser.parse_model(text)
+
+
+def test_true_half_overflows_and_rounds_as_the_reference_does():
+    body, x = "s = Mul(h, h) \n r = Sqrt(s)", np.float32([300, 1e-5, 1.0007, 3])
+    with np.errstate(over="ignore"):
+        [expected] = ReferenceEvaluator(half_graph(body)).run(None, {"x": x})
+    assert expected[:2].tolist() == [np.inf, 0]
+    np.testing.assert_array_equal(true_half_session(half_graph(body)).run(None, {"x": x})[0], expected)
+    with pytest.raises(FssegError, match="sums in FP16"):
+        true_half_session(half_graph("r = ReduceL2(h)"))
+
+
+def test_an_export_that_overflows_in_half_leaves_no_bundle(tiny_checkpoint, tmp_path):
+    model = Checkpoint.load(tiny_checkpoint).build()
+    for layer in (model.backbone.net.blocks[0].mlp.fc1, model.backbone.net.blocks[0].mlp.fc2):
+        layer.weight *= 1e4
+    Checkpoint.of(model).save(tmp_path / "a.pth")
+    assert "not finite in fp16" in refusal("export", "--ckpt", tmp_path / "a.pth", "--fp16", "--out", tmp_path / "b")
+    assert [path.name for path in tmp_path.iterdir()] == ["a.pth"]
+
+
+def test_graphs_that_differ_leave_the_earlier_bundle(pretraced, tiny_checkpoint, tiny_bundle, tmp_path):
+    out, checkpoint = shutil.copytree(tiny_bundle, tmp_path / "bundle"), Checkpoint.load(tiny_checkpoint)
+    checkpoint.tensors["first_logit.bias"] += 1
+    checkpoint.save(tmp_path / "other.pth")
+    with pytest.raises(FssegError, match="query graph fails parity"):
+        pretraced(tmp_path / "other.pth", out)
+    assert contents(out) == contents(tiny_bundle)
+
+
+def test_export_keeps_the_user_s_files(pretraced, tiny_checkpoint, tiny_bundle, tmp_path):
+    out = shutil.copytree(tiny_bundle, tmp_path / "bundle")
+    theirs = {"notes.txt": b"mine", "own.engine": b"mine too"}
+    for name, content in theirs.items():
+        (out / name).write_bytes(content)
+    bundle, _ = pretraced(tiny_checkpoint, out)
+    assert {name: content for name, content in contents(out).items() if name not in bundle.digests}.keys() == {
+        *theirs,
+        "manifest.json",
+    }
+    assert theirs.items() <= contents(out).items()
+    (tmp_path / "manifest.json").write_text('{"name": "a web app"}')
+    with pytest.raises(FssegError, match=r"manifest\.json is not part of a bundle"):
+        pretraced(tiny_checkpoint, tmp_path)
+
+
+def test_a_disk_that_fills_half_way_leaves_a_whole_bundle(pretraced, tiny_checkpoint, tiny_bundle, tmp_path, red):
+    out, copy, copied = shutil.copytree(tiny_bundle, tmp_path / "bundle"), shutil.copyfile, []
+
+    def copy_two(source, target):
+        if len(copied) == 2:
+            raise OSError(28, "No space left on device")
+        copied.append(copy(source, target))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shutil, "copyfile", copy_two)
+        with pytest.raises(FssegError, match="No space left"):
+            pretraced(tiny_checkpoint, out)
+    fsseg("info", out)
+    assert Segmenter(out).segment(FRAME, red)["red"].found
+    assert pretraced(tiny_checkpoint, out)[0].folder == out
+
+
+def test_int8_at_another_size_is_safe_without_vnni_and_takes_the_same_concepts(default_segmenter, tmp_path):
+    from fsseg.data.motorcycle import motorcycle
+
+    fsseg("export", "--int8", "--size", 280, "--out", tmp_path)
+    weights = [t for t in onnx.load(tmp_path / "query.onnx").graph.initializer if t.data_type == onnx.TensorProto.INT8]
+    assert len(weights) == 47
+    assert max(np.abs(onnx.numpy_helper.to_array(tensor).astype(int)).max() for tensor in weights) * 255 * 2 < 2**15
+    shot, frame = motorcycle()
+    concept = default_segmenter.teach([shot])
+    small, whole = (each.segment(frame, concept).labels == 1 for each in (Segmenter(tmp_path), default_segmenter))
+    assert iou(small, whole) > 0.93
+    assert "INT8" in refusal("build", tmp_path)

@@ -1,0 +1,148 @@
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fsseg import FssegError, Segmenter
+from fsseg.data.datasets import open_dataset
+from tests.helpers import fsseg, iou, refusal, scene
+
+torch = pytest.importorskip("torch")
+
+from fsseg.models.checkpoint import Checkpoint  # noqa: E402
+from fsseg.models.presets import build_model  # noqa: E402
+from fsseg.train import recipes  # noqa: E402
+from fsseg.train.augment import augment  # noqa: E402
+from fsseg.train.run import Settings, train  # noqa: E402
+
+
+def interfere(monkeypatch, name, call, change):
+    """Pass the result of a recipe's loss function through `change` on its given call."""
+    original, calls = getattr(recipes, name), []
+
+    def losses(*arguments):
+        calls.append(None)
+        return change(original(*arguments)) if len(calls) == call else original(*arguments)
+
+    monkeypatch.setattr(recipes, name, losses)
+    monkeypatch.setattr("fsseg.train.run.SAVE_SECONDS", 0)
+    return calls
+
+
+def interrupt(_):
+    raise KeyboardInterrupt
+
+
+def test_training_on_a_user_s_folder_learns_and_logs(own_set, tiny_checkpoint, tmp_path):
+    torch.manual_seed(0)
+    Checkpoint.of(build_model(Checkpoint.load(tiny_checkpoint).config, pretrained=False)).save(tmp_path / "new.pth")
+    fsseg("train", "--data", own_set, "--init", tmp_path / "new.pth", "--steps", 80, "--out", tmp_path / "a.pth")
+    totals = [row["outline"] for row in map(json.loads, (tmp_path / "a.loss.jsonl").read_text().splitlines())]
+    assert len(totals) == 80
+    assert np.mean(totals[-10:]) < 0.6 * np.mean(totals[:3])
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "a.loss.jsonl",
+        "a.loss.png",
+        "a.pth",
+        "new.pth",
+    ]
+    segmenter = Segmenter(tmp_path / "a.pth")
+    frame, truth = scene("red", centre=(80, 52))
+    assert iou(segmenter.segment(frame, segmenter.teach([scene("red")]), threshold=0).labels == 1, truth) > 0.7
+
+
+@pytest.mark.parametrize(
+    ("losses", "cache"), [("lite_losses", True), ("base_learner_losses", False), ("pcnet_losses", False)]
+)
+def test_a_resumed_run_equals_an_unbroken_one(own_set, tiny_checkpoint, tmp_path, monkeypatch, losses, cache):
+    settings = Settings(own_set, steps=3, batch_size=2, cache=cache)
+    if losses == "lite_losses":
+        settings = replace(settings, init=tiny_checkpoint)
+    else:
+        settings = replace(settings, preset="pcnet-vgg16", size=32, random_backbone=True)
+    unbroken = train(settings, tmp_path / "a.pth")
+    earlier = (tmp_path / "a.pth").read_bytes()
+    calls = interfere(monkeypatch, losses, 2, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train(settings, tmp_path / "a.pth")
+    assert (tmp_path / "a.pth").read_bytes() == earlier
+    assert train(settings, tmp_path / "a.pth").fingerprint == unbroken.fingerprint
+    assert len(calls) == 4  # only the broken step ran twice
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(own_set, tiny_checkpoint, tmp_path, monkeypatch):
+    interfere(monkeypatch, "lite_losses", 3, lambda terms: {name: term * np.nan for name, term in terms.items()})
+    message = refusal("train", "--data", own_set, "--init", tiny_checkpoint, "--steps", 5, "--out", tmp_path / "a.pth")
+    [kept] = tmp_path.glob("*.pth")
+    assert "not finite at step 3" in message and str(kept) in message
+    assert Checkpoint.load(kept).training["run"]["done"] == 2
+    assert Segmenter(kept).backend == "torch"
+
+
+def test_two_processes_give_what_one_gives(own_set, tiny_checkpoint, tmp_path):
+    arguments = ["train", "--data", own_set, "--init", tiny_checkpoint, "--steps", "4", "--out"]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    launcher += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "fsseg"]
+    if torch.cuda.device_count() == 1:
+        pytest.skip("two processes cannot share one GPU")
+    subprocess.run([*launcher, *arguments, tmp_path / "two.pth"], check=True, timeout=300)
+    fsseg(*arguments, tmp_path / "one.pth")
+    start, one, two = (
+        Checkpoint.load(path).tensors["embed_cues.weight"]
+        for path in (tiny_checkpoint, tmp_path / "one.pth", tmp_path / "two.pth")
+    )
+    assert (one - two).norm() < 0.05 * (one - start).norm()
+
+
+def test_a_fold_trains_the_same_without_its_classes_pictures(own_set, tiny_checkpoint, tmp_path):
+    trimmed = shutil.copytree(own_set, tmp_path / "set")
+    for picture in open_dataset(trimmed, "train").pictures:
+        if 1 in picture.areas:
+            (trimmed / "images" / f"{picture.name}.png").write_bytes((own_set / "images" / "1.png").read_bytes())
+    first, second = (
+        train(Settings(data, fold=0, init=tiny_checkpoint, steps=6), tmp_path / "a.pth") for data in (own_set, trimmed)
+    )
+    assert first.fingerprint == second.fingerprint
+    assert first.config.classes == (2, 3)
+
+
+def test_a_short_fine_tuning_keeps_the_gate(own_set, tiny_checkpoint, tmp_path):
+    train(Settings(own_set, init=tiny_checkpoint, steps=1), tmp_path / "a.pth")
+    segmenter = Segmenter(tmp_path / "a.pth")
+    red = segmenter.teach([scene("red")])
+    present, absent = (segmenter.segment(scene(colour, seed=1)[0], red)["object"].score for colour in ("red", "blue"))
+    assert present > 0.9 and absent < 0.1
+
+
+def test_augmentation_moves_the_picture_and_its_labels_together():
+    image, mask = scene("red")
+    torch.manual_seed(0)
+    variants = [augment(image, mask.astype(np.uint8), 1) for _ in range(10)]
+    assert all(iou(new[..., 1] < 75, labels == 1) > 0.9 for new, labels in variants)
+    centres = [np.argwhere(labels == 1).mean(0)[1] for _, labels in variants]
+    assert min(centres) < 52 and max(centres) > 62  # some are flipped
+
+
+def test_settings_that_cannot_work_are_refused(own_set, tiny_checkpoint, tmp_path):
+    base = ["train", "--data", own_set, "--random-backbone", "--out", tmp_path / "a.pth"]
+    assert "pcnet-r50" in refusal(*base, "--preset", "unet")
+    assert "multiple of 14" in refusal(*base, "--size", 100)
+    assert "relation-loss" in refusal(*base, "--preset", "iprnet-r50", "--without", "prior")
+    assert "not pcnet-r50" in refusal(*base, "--preset", "pcnet-r50", "--init", tiny_checkpoint)
+    with pytest.raises(FssegError, match="two or more classes"):
+        train(
+            Settings(shutil.copytree(own_set, tmp_path / "one", ignore=shutil.ignore_patterns("[1-9]*"))),
+            tmp_path / "a.pth",
+        )
+
+
+def test_training_reads_no_validation_picture(data, tiny_checkpoint, tmp_path):
+    (tmp_path / "annotations").mkdir()
+    for name in ("train2017", "annotations/instances_train2017.json"):
+        (tmp_path / name).symlink_to(data / "coco" / name)
+    checkpoint = train(Settings(tmp_path, fold=1, init=tiny_checkpoint, steps=2), tmp_path / "a.pth")
+    assert checkpoint.config.classes[:4] == (1, 3, 4, 5)
