@@ -1,0 +1,1 @@
+"""The measurements behind the figures in docs/. Run each as `python -m benchmarks.NAME --help`."""

@@ -1,0 +1,62 @@
+"""What the benchmarks share."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+import numpy as np
+import torch
+
+from fsseg.data.resize import resize_image
+from fsseg.export.bundle import export_bundle
+from fsseg.models.base import FewShotModel, Tensors
+from fsseg.models.checkpoint import Checkpoint, signature_of
+from fsseg.runtime.backends.base import Arrays
+from fsseg.runtime.bundle import Bundle
+from fsseg.train.cache import FeatureCache, default_cache_folder
+
+HERE = Path(__file__).parent
+IMAGES = HERE.parent / "docs" / "images"
+WORK = Path("runs")  # checkpoints and bundles on the way; a benchmark that is run again reuses them
+
+data_option = click.option(
+    "--data", type=click.Path(exists=True, path_type=Path), required=True, help="The folder that holds voc/ and coco/."
+)
+
+
+def exported(checkpoint: Path, precision: str = "fp32", size: int | None = None) -> Bundle:
+    """A checkpoint's bundle, exported once."""
+    folder = WORK / f"{checkpoint.stem}-{Checkpoint.load(checkpoint).fingerprint}-{precision}-{size or 'own'}"
+    return Bundle.open(folder) if folder.exists() else export_bundle(checkpoint, folder, precision, size)[0]
+
+
+class CachedBackend:
+    """A model on training's feature cache, or on `features`, for comparing many heads on one backbone."""
+
+    name, precision = "cached", "bf16"
+
+    def __init__(self, model: FewShotModel, features: Callable[[np.ndarray], Arrays] | None = None) -> None:
+        self._elsewhere = features
+        self._model, self.signature = model.eval(), signature_of(model.eval(), "cached")
+        self._cache = FeatureCache(model.backbone, default_cache_folder(), torch.bfloat16)
+
+    def _features(self, views: np.ndarray) -> Tensors:
+        if self._elsewhere:
+            return {
+                name.removeprefix("backbone_"): torch.tensor(value) for name, value in self._elsewhere(views).items()
+            }
+        return self._cache.load([self._cache.store(pixels) for pixels in views])
+
+    @torch.no_grad()
+    def support(self, pixels: np.ndarray, masks: np.ndarray) -> Arrays:
+        features = {name: value[None] for name, value in self._features(pixels).items()}
+        with torch.autocast("cpu", torch.bfloat16):
+            concept = self._model.support(features, torch.tensor(masks)[None])
+        return {name: value.float().numpy() for name, value in concept.items()}
+
+    @torch.no_grad()
+    def query(self, frame: np.ndarray, concepts: Arrays) -> Arrays:
+        features = self._features(resize_image(frame, self.signature.size)[None])
+        with torch.autocast("cpu", torch.bfloat16):
+            outputs = self._model.query(features, {name: torch.tensor(value) for name, value in concepts.items()})
+        return {name: outputs[name].float().numpy() for name in ("logits", "score")}

@@ -1,0 +1,21 @@
+"""The figures that the docs quote, kept in benchmarks/results/."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from fsseg.files import write_atomically
+
+RESULTS = Path(__file__).with_name("results")
+
+
+def results(name: str) -> dict[str, Any]:
+    path = RESULTS / f"{name}.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def record(name: str, key: str, value: object) -> None:
+    """Print a figure, and keep it in benchmarks/results/<name>.json."""
+    print(key, json.dumps(value), flush=True)
+    rows = [f" {json.dumps(each)}: {json.dumps(figure)}" for each, figure in (results(name) | {key: value}).items()]
+    write_atomically(RESULTS / f"{name}.json", ("{\n" + ",\n".join(rows) + "\n}\n").encode())

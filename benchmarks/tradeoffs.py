@@ -1,0 +1,89 @@
+"""What INT8, the size and dropping tokens cost in accuracy, on 200 fixed episodes of fold 0 with one shot."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import click
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from benchmarks.accuracy import fold_outcomes
+from benchmarks.common import HERE, IMAGES, data_option, exported
+from benchmarks.records import record, results
+from fsseg import Segmenter
+from fsseg.data.datasets import open_dataset
+from fsseg.data.episodes import read_episodes
+from fsseg.runtime.backends.torch import TorchBackend
+from fsseg.runtime.evaluate import run_episodes, summarise
+
+CHECKPOINT = HERE / "checkpoints" / "pcnet-lite-fold0.pth"
+EPISODES = 200
+SIZES = (224, 336, 448)
+MERGE_AFTER, MERGED = 3, 0.4  # blocks, and the share of tokens; this costs about as much as 280 px
+
+
+def with_merged_tokens() -> TorchBackend:
+    """ToMe: part way through the backbone, the tokens most like another share its fate from there on."""
+    backend = TorchBackend(CHECKPOINT)
+    net = backend.model.backbone.net
+    prefix, places = net.num_prefix_tokens, {}
+
+    def merge(tokens: Tensor) -> Tensor:
+        count = tokens.shape[1]
+        sources, targets = torch.arange(prefix, count, 2), torch.arange(prefix + 1, count, 2)
+        unit = torch.nn.functional.normalize(tokens - tokens.mean(1, keepdim=True), dim=2)
+        likeness, nearest = (unit[:, sources] @ unit[:, targets].mT).max(2)
+        chosen = likeness.topk(int(MERGED * (count - prefix)), dim=1).indices
+        owner = (
+            torch.arange(count).repeat(len(tokens), 1).scatter(1, sources[chosen], targets[nearest.gather(1, chosen)])
+        )
+        place = ((owner == torch.arange(count)).cumsum(1) - 1).gather(1, owner)
+        places["of"] = place = place[..., None].expand_as(tokens)
+        merged = tokens.new_zeros(len(tokens), count - chosen.shape[1], tokens.shape[2])
+        return merged.scatter_reduce(1, place, tokens, "mean", include_self=False)
+
+    net.blocks[MERGE_AFTER].register_forward_pre_hook(lambda _, inputs: merge(inputs[0]))
+    net.norm.register_forward_pre_hook(lambda _, inputs: inputs[0].gather(1, places["of"]))
+    return backend
+
+
+def plot() -> None:
+    scores, times = results("tradeoffs"), results("speed")["scaling"]
+    ratios = [times.get(f"{size} px", times["1 concept of 1 shot"])["time_ratio"] for size in SIZES]
+    points = list(zip(ratios, (scores[f"int8, {size} px"] for size in SIZES), strict=True))
+    figure = Figure(figsize=(5.5, 3.4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(*zip(*points, strict=True), marker="o")
+    for size, point in zip(SIZES, points, strict=True):
+        axes.annotate(f"{size} px", point, xytext=(4, -13), textcoords="offset points")
+    axes.set(xlabel="time from frame to mask in INT8, against 336 px", ylabel="mIoU, fold 0, 200 episodes")
+    axes.margins(0.15)
+    figure.savefig(IMAGES / "size.png", dpi=110)
+
+
+@click.command(help=__doc__)
+@data_option
+@click.option("--threads", default=2)
+def main(data: Path, threads: int) -> None:
+    dataset = open_dataset(data / "voc", "val")
+    listed = read_episodes(data / "voc/episodes/fold0.csv", dataset)
+    episodes = [replace(each, absent=None) for each in listed[:EPISODES]]
+
+    def bundled(precision: str, size: int) -> Callable[[], Segmenter]:
+        return lambda: Segmenter(exported(CHECKPOINT, precision, None if size == 336 else size).folder, "cpu", threads)
+
+    outcomes = fold_outcomes(0, dataset, listed, threads)[1][:EPISODES]
+    record("tradeoffs", "fp32, 336 px", summarise(outcomes, dataset)["miou"])
+    variants = {f"int8, {size} px": bundled("int8", size) for size in SIZES}
+    variants["fp32, 336 px, tokens merged"] = lambda: Segmenter(with_merged_tokens())
+    for name, segmenter in variants.items():
+        if name not in results("tradeoffs"):
+            record("tradeoffs", name, summarise(list(run_episodes(segmenter(), dataset, episodes, 1)), dataset)["miou"])
+    if "scaling" in results("speed"):
+        plot()
+
+
+if __name__ == "__main__":
+    main()
