@@ -21,13 +21,13 @@ test: $(VENV)/.test
 gpu:
 	$(PYTHON) -m benchmarks.gpu
 
-# The four fold checkpoints and the default one: make checkpoints VOC=path/to/VOC2012
+# The four fold checkpoints and the default one: make checkpoints VOC=path/to/VOC2012 [FLAGS=--bf16]
 checkpoints: $(VENV)/.test
 	$(if $(VOC),,$(error Set VOC to a PASCAL VOC folder))
 	for fold in 0 1 2 3; do \
-	  $(BIN)/fsseg train --data "$(VOC)" --bf16 --fold $$fold --out runs/pcnet-lite-fold$$fold.pth || exit; \
+	  $(BIN)/fsseg train --data "$(VOC)" $(FLAGS) --fold $$fold --out runs/pcnet-lite-fold$$fold.pth || exit; \
 	done
-	$(BIN)/fsseg train --data "$(VOC)" --bf16 --out runs/pcnet-lite.pth
+	$(BIN)/fsseg train --data "$(VOC)" $(FLAGS) --out runs/pcnet-lite.pth
 	cp runs/pcnet-lite-fold[0-3].pth benchmarks/checkpoints/
 	cp runs/pcnet-lite.pth fsseg/weights/
 

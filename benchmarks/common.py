@@ -33,12 +33,15 @@ def exported(checkpoint: Path, precision: str = "fp32", size: int | None = None)
 class CachedBackend:
     """A model on training's feature cache, or on `features`, for comparing many heads on one backbone."""
 
-    name, precision = "cached", "bf16"
+    name = "cached"
 
-    def __init__(self, model: FewShotModel, features: Callable[[np.ndarray], Arrays] | None = None) -> None:
-        self._elsewhere = features
+    def __init__(
+        self, model: FewShotModel, features: Callable[[np.ndarray], Arrays] | None = None, bf16: bool = False
+    ) -> None:
+        self._elsewhere, self.precision = features, "bf16" if bf16 else "fp32"
+        self._autocast = torch.autocast("cpu", torch.bfloat16, enabled=bf16)
         self._model, self.signature = model.eval(), signature_of(model.eval(), "cached")
-        self._cache = FeatureCache(model.backbone, default_cache_folder(), torch.bfloat16)
+        self._cache = FeatureCache(model.backbone, default_cache_folder(), torch.bfloat16 if bf16 else None)
 
     def _features(self, views: np.ndarray) -> Tensors:
         if self._elsewhere:
@@ -50,13 +53,13 @@ class CachedBackend:
     @torch.no_grad()
     def support(self, pixels: np.ndarray, masks: np.ndarray) -> Arrays:
         features = {name: value[None] for name, value in self._features(pixels).items()}
-        with torch.autocast("cpu", torch.bfloat16):
+        with self._autocast:
             concept = self._model.support(features, torch.tensor(masks)[None])
         return {name: value.float().numpy() for name, value in concept.items()}
 
     @torch.no_grad()
     def query(self, frame: np.ndarray, concepts: Arrays) -> Arrays:
         features = self._features(resize_image(frame, self.signature.size)[None])
-        with torch.autocast("cpu", torch.bfloat16):
+        with self._autocast:
             outputs = self._model.query(features, {name: torch.tensor(value) for name, value in concepts.items()})
         return {name: outputs[name].float().numpy() for name in ("logits", "score")}

@@ -139,7 +139,7 @@ class Taught(EpisodeSource):
         key = tuple((view.source, view.masks.sum(axis=(1, 2)).tobytes()) for view in episode.support)
         if key not in self.concepts:
             batch = super().batch([replace(episode, distractor=None)])
-            with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+            with torch.no_grad():
                 self.concepts[key] = self._model.support(batch.support, batch.support_masks)
         return self.concepts[key]
 
@@ -149,8 +149,7 @@ def score(model: PCNetLite, source: Taught, episodes: list[Episode], dataset: Da
     sums = {class_id: np.zeros(2) for class_id in SET_ASIDE}
     for episode in episodes:
         batch = source.batch([episode])
-        with torch.autocast("cpu", torch.bfloat16):
-            marked = model.eval().query(batch.query, batch.support)["logits"][0] > 0
+        marked = model.eval().query(batch.query, batch.support)["logits"][0] > 0
         inside, outside = batch.query_masks[0]
         sums[episode.class_id] += [(marked * inside).sum().item(), (inside + marked * outside).sum().item()]
 
@@ -164,9 +163,8 @@ def calibration(
     model: PCNetLite, source: Callable[..., EpisodeSource], training: Dataset, held: Dataset
 ) -> dict[str, Any]:
     """Fit the gate on the training classes, and see how it does on the others."""
-    with torch.autocast("cpu", torch.bfloat16):
-        fitted = gather_evidence(model, source(training, invented=0.15), range(1200), (1,))
-        evidence, present = gather_evidence(model, source(held), range(EPISODES), (1,))
+    fitted = gather_evidence(model, source(training, invented=0.15), range(1200), (1,))
+    evidence, present = gather_evidence(model, source(held), range(EPISODES), (1,))
     fit_gate(model.gate, *fitted, shift=0)
     report = {}
     for shift in (0, 0.25, 0.5, 0.75, 1):
@@ -189,7 +187,7 @@ def main(data: Path, first: int) -> None:
     training = whole.without(SET_ASIDE)
     held = Dataset({class_id: whole.classes[class_id] for class_id in SET_ASIDE}, whole.pictures)  # of any size
     teacher = PCNetLite(config)
-    options = {"cache": default_cache_folder(), "autocast": torch.bfloat16}
+    options = {"cache": default_cache_folder(), "autocast": None}
     source, validation, recipe = (
         Taught(teacher, training, **options),
         Taught(teacher, held, **options),
@@ -214,7 +212,7 @@ def main(data: Path, first: int) -> None:
             return mask_losses(outputs, batch) | model.extra_losses(batch, outputs)
 
         stage = replace(recipe_for(model, training).stages[0], steps=STEPS, shots=(1,), losses=all_losses)
-        for _ in StageRun(model, stage, torch.bfloat16).steps(source, (seed, 0)):
+        for _ in StageRun(model, stage, None).steps(source, (seed, 0)):
             pass
         record("lite_ablations", name, score(model, validation, episodes, whole))
         if not change:

@@ -1,6 +1,7 @@
 """PCNet and IPRNet on fold 0, shrunk to fit a CPU: through their bundles, and with each module off."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,10 +51,12 @@ class Remembered(nn.Module):
 @data_option
 @click.argument("preset", type=click.Choice(list(MODULES)))
 @click.option("--ablations/--no-ablations", default=True)
-def main(data: Path, preset: str, ablations: bool) -> None:
+@click.option("--bf16", is_flag=True, help="Mixed precision, for a CPU that has bfloat16.")
+def main(data: Path, preset: str, ablations: bool, bf16: bool) -> None:
     torch.set_flush_denormal(True)
     voc, path = data / "voc", WORK / f"{preset}.pth"
-    settings = Settings(voc, preset, 0, SIZE, STEPS, BATCH_SIZE, adamw=ADAMW[preset], cache=True, bf16=True)
+    cached, autocast = partial(CachedBackend, bf16=bf16), torch.bfloat16 if bf16 else None
+    settings = Settings(voc, preset, 0, SIZE, STEPS, BATCH_SIZE, adamw=ADAMW[preset], cache=True, bf16=bf16)
     if not path.exists():
         train(settings, path)
     checkpoint, validation = Checkpoint.load(path), open_dataset(voc, "val")
@@ -69,7 +72,7 @@ def main(data: Path, preset: str, ablations: bool) -> None:
 
     for feature in ("middle", "deep"):
         if wanted(key := f"untrained prototypes, {feature}"):
-            record("papers", key, score(Segmenter(CachedBackend(PrototypeMatching(checkpoint.config, feature)))))
+            record("papers", key, score(Segmenter(cached(PrototypeMatching(checkpoint.config, feature)))))
     if wanted(key := f"{preset}, bundle"):
         record("papers", key, score(Segmenter(exported(path).folder, "cpu", torch.get_num_threads())))
     if not ablations:
@@ -78,11 +81,11 @@ def main(data: Path, preset: str, ablations: bool) -> None:
     # Only the head's stage is run again, on the same episodes. The base learner is the one trained above.
     training, whole = open_dataset(voc, "train"), checkpoint.build()
     training = training.without(training.fold_classes(0))
-    source = EpisodeSource(whole, training, default_cache_folder(), torch.bfloat16, invented=0)
+    source = EpisodeSource(whole, training, default_cache_folder(), autocast, invented=0)
     if hasattr(whole, "base_learner"):
         whole.base_learner = Remembered(whole.base_learner)
     if wanted(key := f"{preset}, whole"):
-        record("papers", key, score(Segmenter(CachedBackend(whole))))
+        record("papers", key, score(Segmenter(cached(whole))))
     for module in MODULES[preset]:
         if not wanted(key := f"{preset}, without {module}"):
             continue
@@ -91,9 +94,9 @@ def main(data: Path, preset: str, ablations: bool) -> None:
         if hasattr(model, "base_learner"):
             model.base_learner = whole.base_learner
         stage = adjusted_stages(recipe_for(model, training), settings)[-1]
-        for _ in StageRun(model, stage, torch.bfloat16).steps(source, (0, len(recipe_for(whole, training).stages) - 1)):
+        for _ in StageRun(model, stage, autocast).steps(source, (0, len(recipe_for(whole, training).stages) - 1)):
             pass
-        record("papers", key, score(Segmenter(CachedBackend(model))))
+        record("papers", key, score(Segmenter(cached(model))))
 
 
 if __name__ == "__main__":
