@@ -216,6 +216,17 @@ def test_conjugate_gradient_solves_the_ridge_regression():
     np.testing.assert_allclose(solved.flatten(), expected, rtol=0.01, atol=0.02)
 
 
+def test_the_ridge_direction_does_not_depend_on_rounding():
+    """A few strong directions, as in real tokens, make the textbook recurrence lose its way in FP32."""
+    rng = np.random.default_rng(0)
+    spreads = np.concatenate([[0.7, 0.4], np.geomspace(0.1, 0.01, 62)])
+    inputs = rng.normal(size=(1, 1, 500, 64)) * spreads, np.ones((1, 1, 1, 500)), spreads[None, None, None], 0.003
+    single, double = (
+        ridge_direction(*(tensor(each, dtype=dtype) for each in inputs)) for dtype in (torch.float32, torch.float64)
+    )
+    assert (single - double).norm() < 1e-5 * double.norm()
+
+
 def test_the_kept_tokens_cover_the_weighted_ones_and_no_others():
     tokens = torch.eye(3)[[0, 0, 2, 1, 1]][None]
     np.testing.assert_allclose(summarise(tokens, tensor([[1.0, 1, 0, 1, 1]]), 2)[0], [[1, 0, 0], [0, 1, 0]], atol=1e-6)

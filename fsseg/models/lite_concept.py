@@ -24,15 +24,21 @@ def ridge_direction(tokens: Tensor, weights: Tensor, difference: Tensor, penalty
         centred = scores - (scores * weights).sum(-1, keepdim=True)
         return (centred * weights) @ tokens + penalty * vector
 
-    def dot(first: Tensor, second: Tensor) -> Tensor:
-        return (first * second).sum(-1, keepdim=True) + TINY
-
-    solution, residual, direction = torch.zeros_like(difference), difference, difference
+    solution, residual = torch.zeros_like(difference), difference
+    directions: list[Tensor] = []
+    images: list[Tensor] = []
     for _ in range(RIDGE_STEPS):
-        applied, size = apply(direction), dot(residual, residual)
-        step = size / dot(direction, applied)
-        solution, residual = solution + step * direction, residual - step * applied
-        direction = residual + dot(residual, residual) / size * direction
+        # Made conjugate to every earlier direction. Against the last alone, as in textbooks, rounding
+        # errors grow a thousandfold, and two processors make different concepts.
+        direction = residual
+        if directions:
+            direction = residual - (residual @ torch.cat(images, 2).transpose(2, 3)) @ torch.cat(directions, 2)
+        image = apply(direction)
+        scale = (direction * image).sum(-1, keepdim=True).clamp_min(TINY).rsqrt()
+        directions.append(direction * scale)
+        images.append(image * scale)
+        step = (directions[-1] * residual).sum(-1, keepdim=True)
+        solution, residual = solution + step * directions[-1], residual - step * images[-1]
     return solution
 
 
