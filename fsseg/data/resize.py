@@ -5,6 +5,7 @@ picture pixels, so the cost does not depend on the picture's size, and integer a
 pixels in NumPy, PyTorch, ONNX Runtime and TensorRT.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,15 +34,21 @@ def sample_frame(frame: np.ndarray, size: int) -> np.ndarray:
     return rows.take(columns, axis=1).reshape(len(taps), len(taps), 3)
 
 
-def average_taps(sample: Any) -> Any:
-    """[2S, 2S, 3] floats, as an array or a tensor, to their [S, S, 3] means rounded half up."""
-    rows = sample[0::2] + sample[1::2]
-    return (rows[:, 0::2] + rows[:, 1::2] + 2) // 4
+def average_taps(frame: Any, taps: Any, take: Callable[[Any, Any, int], Any]) -> Any:
+    """[H, W, 3] to the [S, S, 3] means of its taps, rounded half up. Its type must hold the sum of four.
+
+    `taps` is `arange(2S)`, and `take(values, positions, axis)` gathers: both NumPy's, or both PyTorch's.
+    """
+    for axis in (0, 1):  # whole rows first, which halves the pixels that are gathered one by one
+        positions = tap_positions(taps, frame.shape[axis])
+        frame = take(frame, positions[0::2], axis) + take(frame, positions[1::2], axis)
+    return (frame + 2) // 4
 
 
 def resize_image(image: np.ndarray, size: int) -> np.ndarray:
     """[H, W, 3] uint8 to [size, size, 3] uint8."""
-    return np.asarray(average_taps(sample_frame(image, size).astype(np.uint16)), np.uint8)
+    sample = sample_frame(image, size).astype(np.uint16)
+    return np.asarray(average_taps(sample, np.arange(TAPS * size), np.take), np.uint8)
 
 
 def resize_mask(mask: np.ndarray, size: int) -> np.ndarray:

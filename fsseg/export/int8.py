@@ -1,4 +1,4 @@
-"""INT8 for a CPU: the backbone's linear layers, with activations quantised as they come."""
+"""INT8 for a CPU: the backbone's linear layers and attention scores, with activations quantised as they come."""
 
 from contextlib import ExitStack
 
@@ -9,12 +9,10 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from fsseg.errors import FssegError
+from fsseg.export.int8_attention import SIGNED_LIMIT, IntegerAttention
 from fsseg.models.backbones import Dino
 from fsseg.models.base import FewShotModel
 
-# Without VNNI, x86 adds two products of a byte and a weight in 16 bits, and saturates. With weights of
-# seven bits it cannot: 2 * 255 * 64 < 32,768.
-WEIGHT_LIMIT = 64
 MAX_CREST = 150  # an input's peak over its spread; past it, 256 levels leave too few for the usual values
 
 
@@ -29,14 +27,15 @@ def prepare_for_int8(model: FewShotModel, pixels: np.ndarray) -> set[bytes]:
     blocks = model.backbone.net.blocks
     peaks: dict[nn.Module, Tensor] = {}
     spreads: dict[nn.Module, Tensor] = {}
+    outputs: dict[nn.Module, Tensor] = {}
 
-    def measure(layer: nn.Module, inputs: tuple[Tensor]) -> None:
-        peaks[layer], spreads[layer] = inputs[0].abs().amax((0, 1)), inputs[0].std()
+    def measure(layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+        peaks[layer], spreads[layer], outputs[layer] = inputs[0].abs().amax((0, 1)), inputs[0].std(), output
 
     layers = [layer for layer in blocks.modules() if isinstance(layer, nn.Linear)]
     with ExitStack() as hooks:
         for layer in layers:
-            hooks.enter_context(layer.register_forward_pre_hook(measure))
+            hooks.enter_context(layer.register_forward_hook(measure))
         model.backbone(torch.tensor(pixels).float())
     for block in blocks:
         # SmoothQuant: a norm's outlying channels move half way into the next layer's weights.
@@ -50,6 +49,8 @@ def prepare_for_int8(model: FewShotModel, pixels: np.ndarray) -> set[bytes]:
             layer.weight *= getattr(block, name).gamma[:, None]
             layer.bias *= getattr(block, name).gamma
             setattr(block, name, nn.Identity())
+        block.attn = IntegerAttention(block.attn, outputs[block.attn.qkv])
+        block.mlp.act = nn.GELU("tanh")  # faster, and within 0.001, which is far under one step of a byte
     return {layer.weight.T.numpy().tobytes() for layer in layers if peaks[layer].max() < MAX_CREST * spreads[layer]}
 
 
@@ -64,7 +65,7 @@ def quantise(model: onnx.ModelProto, chosen: set[bytes]) -> onnx.ModelProto:
             nodes.append(node)
             continue
         values, out = numpy_helper.to_array(initializers.pop(weight.name)), node.output[0]
-        steps = np.maximum(np.abs(values).max(axis=0), 1e-12) / np.float32(WEIGHT_LIMIT)  # one for each output
+        steps = np.maximum(np.abs(values).max(axis=0), 1e-12) / np.float32(SIGNED_LIMIT)  # one for each output
         for name, array in (
             (f"{out}/weight", np.round(values / steps).astype(np.int8)),
             (f"{out}/steps", steps),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from fsseg.data.resize import TAPS, average_taps, tap_positions
+from fsseg.data.resize import TAPS, average_taps
 from fsseg.kernels import max_cosine
 from fsseg.models.backbones import Backbone, ConvNet
 from fsseg.models.blocks import Resample
@@ -62,8 +62,7 @@ class FewShotModel(nn.Module, ABC):
         """The query graph. frame: [H, W, 3] uint8 RGB, of any size."""
         taps = torch.arange(TAPS * self.config.size, device=frame.device)
         # TensorRT allows nothing but a cast on uint8, so the cast comes first.
-        rows = frame.float().index_select(0, tap_positions(taps, frame.shape[0]))
-        pixels = average_taps(rows.index_select(1, tap_positions(taps, frame.shape[1])))
+        pixels = average_taps(frame.float(), taps, lambda values, positions, axis: values.index_select(axis, positions))
         outputs = self.query(self.backbone(pixels[None]), concept)
         return {"logits": outputs["logits"], "score": outputs["score"]}
 
