@@ -12,10 +12,10 @@ from fsseg import FssegError, Result
 from tests.helpers import ground
 
 
-def result_of(**logits):
+def result_of(scores=None, **logits):
     shape = next(iter(logits.values())).shape
     cells = {position: np.asarray(values, np.float32) for position, values in enumerate(logits.values())}
-    return Result.from_logits(ground(shape), list(logits), [0.9] * len(logits), cells)
+    return Result.from_logits(ground(shape), list(logits), scores or [0.9] * len(logits), cells)
 
 
 @pytest.fixture
@@ -37,6 +37,30 @@ def test_the_higher_logit_takes_a_pixel(result):
     assert "dog" not in result
     with pytest.raises(FssegError, match="mug, bowl, cat"):
         result["dog"]
+
+
+@pytest.mark.parametrize(("car_score", "winner"), [(0.85, "bus"), (0.9, "car"), (1.0, "car")])
+def test_the_odds_of_presence_join_the_logits(car_score, winner):
+    """The bus leads by 2 in logits, and e squared is 7.39. The car's odds are 5.67, 9 and infinite; the bus's, 1."""
+    car, bus = -np.ones((2, 10, 10))
+    car[2:8, 2:8], bus[2:8, 2:8] = 1, 3
+    result = result_of([car_score, 0.5], car=car, bus=bus)
+    assert {name: item.mask.sum() for name, item in result.items() if item.found} == {winner: 36}
+
+
+def test_a_sure_concept_takes_no_pixel_that_it_does_not_mark():
+    cat, dog = -0.1 * np.ones((2, 10, 10))
+    cat[:, 0], cat[:, 9], dog[:, 4:6] = 1, 1, 0.1
+    assert result_of([1.0, 0.0], cat=cat, dog=dog).labels[0].tolist() == [1, 0, 0, 0, 2, 2, 0, 0, 0, 1]
+
+
+@pytest.mark.parametrize(("bus_columns", "bus_area"), [(21, 0), (23, 30)])
+def test_the_rim_of_a_rival_s_object_is_not_a_find(bus_columns, bus_area):
+    car, bus = -np.ones((2, 10, 30))
+    car[:, :20], bus[:, :bus_columns] = 2, 1
+    result = result_of(car=car, bus=bus)
+    assert (result["car"].mask.sum(), result["bus"].mask.sum()) == (200, bus_area)
+    assert result["bus"].found == bool(bus_area)
 
 
 def test_each_object_has_a_box_area_centre_and_outline(result):

@@ -12,8 +12,9 @@ from PIL import Image
 
 from fsseg.data.drawing import draw_overlay
 from fsseg.data.regions import Region, find_regions
-from fsseg.data.resize import Box, bounding_box, restore_logits
+from fsseg.data.resize import Box
 from fsseg.errors import FssegError, require
+from fsseg.runtime.contest import share_pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,23 +78,8 @@ class Result(Mapping[str, Detection]):
         scores: Sequence[float],
         logits: Mapping[int, np.ndarray],
     ) -> "Result":
-        """Give each pixel to the concept whose logit is highest and positive. `logits` is by position."""
-        labels = np.zeros(frame.shape[:2], np.uint8)
-        leading = np.zeros(frame.shape[:2], np.float32) if len(logits) > 1 else None
-        windows = {}
-        for position, cells in logits.items():
-            if restored := restore_logits(cells, frame.shape[0], frame.shape[1]):
-                (x0, y0, x1, y1), values = restored
-                window = windows[position] = np.s_[y0:y1, x0:x1]
-                wins = values > (0 if leading is None else leading[window])
-                np.copyto(labels[window], np.uint8(position + 1), where=wins)
-                if leading is not None:
-                    np.maximum(leading[window], values, out=leading[window])
-        boxes = {}
-        for position, (rows, columns) in windows.items():
-            if box := bounding_box(labels[rows, columns] == position + 1):
-                left, top = columns.start, rows.start
-                boxes[position] = box[0] + left, box[1] + top, box[2] + left, box[3] + top
+        """`logits` holds the [M, M] cells of the concepts that passed the gate, by position in `names`."""
+        labels, boxes = share_pixels((frame.shape[0], frame.shape[1]), scores, logits)
         detections = [
             Detection(name, scores[position], boxes.get(position), position + 1, labels)
             for position, name in enumerate(names)
