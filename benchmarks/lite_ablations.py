@@ -4,7 +4,7 @@ Only VOC's training pictures are read. Two classes are set aside from each fold,
 given without each fold's two, so that a choice can be checked without that fold's classes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -29,7 +29,7 @@ from fsseg.train import losses
 from fsseg.train.cache import default_cache_folder
 from fsseg.train.episodes import Episode, EpisodeSource
 from fsseg.train.loop import StageRun
-from fsseg.train.presence import fit_gate, gather_evidence
+from fsseg.train.presence import Trials, balance_gate, fit_gate, gather_trials
 from fsseg.train.recipes import mask_losses, recipe_for
 from fsseg.train.stage import Batch
 
@@ -159,23 +159,19 @@ def score(model: PCNetLite, source: Taught, episodes: list[Episode], dataset: Da
     return {"miou": mean([]), "without each fold's classes": [mean(dataset.fold_classes(n)) for n in range(FOLDS)]}
 
 
-def calibration(
-    model: PCNetLite, source: Callable[..., EpisodeSource], training: Dataset, held: Dataset
-) -> dict[str, Any]:
+def presence(model: PCNetLite, training: Trials, held: Trials) -> dict[str, Any]:
     """Fit the gate on the training classes, and see how it does on the others."""
-    fitted = gather_evidence(model, source(training, invented=0.15), range(1200), (1,))
-    evidence, present = gather_evidence(model, source(held), range(EPISODES), (1,))
-    fit_gate(model.gate, *fitted, shift=0)
-    report = {}
-    for shift in (0, 0.25, 0.5, 0.75, 1):
-        logits = model.gate.logit(evidence).detach() + shift
-        figures = {
-            "found": 100 * (logits[present == 1] > 0).float().mean(),
-            "rejected": 100 * (logits[present == 0] <= 0).float().mean(),
-            "log loss": functional.binary_cross_entropy_with_logits(logits, present),
+
+    def figures() -> dict[str, float]:
+        logits = model.gate.logit(held.evidence).detach()
+        return {
+            "found": round(100 * (logits[held.present] >= 0).float().mean().item(), 1),
+            "rejected": round(100 * (logits[~held.present] < 0).float().mean().item(), 1),
+            "log loss": round(functional.binary_cross_entropy_with_logits(logits, held.present.float()).item(), 3),
         }
-        report[str(shift)] = {name: round(value.item(), 3) for name, value in figures.items()}
-    return report
+
+    fit_gate(model.gate, training)
+    return {"fitted": figures(), "offset": round(balance_gate(model.gate, training), 2), "balanced": figures()}
 
 
 @click.command(help=__doc__)
@@ -216,11 +212,10 @@ def main(data: Path, first: int) -> None:
             pass
         record("lite_ablations", name, score(model, validation, episodes, whole))
         if not change:
-            record(
-                "lite_ablations",
-                "gate by shift",
-                calibration(model, partial(EpisodeSource, teacher, **options), training, held),
-            )
+            seen = EpisodeSource(teacher, training, **options, invented=recipe.invented)
+            trials = gather_trials(model, seen, range(recipe.presence_episodes), recipe.stages[0].shots)
+            unseen = gather_trials(model, EpisodeSource(teacher, held, **options), range(2 * EPISODES), (1,))
+            record("lite_ablations", "the gate", presence(model, trials, unseen))
 
 
 if __name__ == "__main__":

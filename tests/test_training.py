@@ -13,10 +13,12 @@ from tests.helpers import fsseg, iou, refusal, scene
 
 torch = pytest.importorskip("torch")
 
+from fsseg.models.base import PresenceGate  # noqa: E402
 from fsseg.models.checkpoint import Checkpoint  # noqa: E402
 from fsseg.models.presets import build_model  # noqa: E402
 from fsseg.train import recipes  # noqa: E402
 from fsseg.train.augment import augment  # noqa: E402
+from fsseg.train.presence import Trials, balance_gate  # noqa: E402
 from fsseg.train.run import Settings, train  # noqa: E402
 
 
@@ -116,6 +118,19 @@ def test_a_short_fine_tuning_keeps_the_gate(own_set, tiny_checkpoint, tmp_path):
     red = segmenter.teach([scene("red")])
     present, absent = (segmenter.segment(scene(colour, seed=1)[0], red)["object"].score for colour in ("red", "blue"))
     assert present > 0.9 and absent < 0.1
+
+
+@pytest.mark.parametrize(("copies", "expected"), [(50, 0.6), (1, 0.0)])
+def test_the_gate_is_offset_to_equal_errors_if_there_are_many(copies, expected):
+    """One present trial in two is missed by 0.58, and the first false alarm comes at 0.9. Others do not count."""
+    gate = PresenceGate(1).requires_grad_(False)
+    for parameter in gate.parameters():
+        parameter.zero_()
+    gate.direct.weight += 1
+    rows = [(2.0, True, True), (-0.58, True, True), (-0.9, False, True), (-3.0, False, True), (-0.1, False, False)]
+    logits, present, hardest = (torch.tensor(column * copies) for column in zip(*rows, strict=True))
+    assert balance_gate(gate, Trials(logits[:, None], present, hardest)) == pytest.approx(expected, abs=1e-6)
+    assert gate.logit(torch.zeros(1, 1)).item() == pytest.approx(expected, abs=1e-6)
 
 
 def test_augmentation_moves_the_picture_and_its_labels_together():

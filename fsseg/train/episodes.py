@@ -57,6 +57,10 @@ class EpisodeSource:
     ) -> None:
         """`invented` and `distracted` are the shares of episodes with an invented class, and with a distractor."""
         self._model, self._pictures, self._members = model, dataset.pictures, trainable_classes(dataset)
+        self._of_any_size = {
+            class_id: [index for index, picture in enumerate(dataset.pictures) if class_id in picture.areas]
+            for class_id in self._members
+        }
         self.invented, self.distracted = invented, distracted
         self._inventors = [
             index
@@ -68,13 +72,14 @@ class EpisodeSource:
         self._labelled, self._invention = remember(self._read_labelled), remember(self._read_invention)
 
     def draw(self, rng: np.random.Generator, shots: int, plain: bool = False) -> Episode:
-        """A `plain` episode asks for its query as it is: no close-up, and no distractor."""
+        """A `plain` episode is as a camera gives it: objects of any size, no close-up query, and no distractor."""
         invent = shots == 1 and self._inventors and rng.random() < self.invented
         if invent and (pair := self._invention(int(rng.choice(self._inventors)))):
             first = rng.integers(2)
             return Episode(INVENTED, pair[first], pair[1 - first][0])
         class_id = int(rng.choice(list(self._members)))
-        asked, *others = rng.permutation(self._members[class_id])[: shots + 1].tolist()
+        members = self._of_any_size if plain else self._members
+        asked, *others = rng.permutation(members[class_id])[: shots + 1].tolist()
         support = [view for shot in range(shots) for view in self._labelled(others[shot % len(others)], class_id)]
         query = self._labelled(asked, class_id)[-1 if not plain and rng.random() < CLOSEUP_QUERIES else 0]
         distract = not plain and self.distracted and rng.random() < self.distracted

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,48 +10,52 @@ from torch import Tensor
 from torch.nn import functional
 
 from fsseg.models.base import FewShotModel, PresenceGate
-from fsseg.train.episodes import EpisodeSource
+from fsseg.train.episodes import INVENTED, EpisodeSource
 
 log = logging.getLogger("fsseg")
 DECAY = 20.0  # a Gaussian prior on the weights, against the summed log loss
-# Log odds. New classes and tiny objects score lower than what the head was trained on, and this offsets
-# that. It was chosen on classes set aside from training.
-NOVELTY_SHIFT = 0.5
+OFFSET_COST = 4.0  # in errors, for one unit of log odds squared, so that a few episodes cannot move the gate far
+
+
+@dataclass(frozen=True)
+class Trials:
+    """P looks for a concept in a frame."""
+
+    evidence: Tensor  # [P, E]
+    present: Tensor  # [P] bool
+    hardest: Tensor  # [P] bool: a real class, taught from the fewest shots
 
 
 @torch.no_grad()
-def gather_evidence(
-    model: FewShotModel, source: EpisodeSource, seeds: Iterable[int], shots: tuple[int, ...]
-) -> tuple[Tensor, Tensor]:
-    """Each episode's evidence in its query and in a picture without its class: [P, E], and [P] truths."""
-    evidence, present = [], []
+def gather_trials(model: FewShotModel, source: EpisodeSource, seeds: Iterable[int], shots: tuple[int, ...]) -> Trials:
+    """Look for each episode's concept in its query, and in a picture without its class."""
+    evidence, facts = [], []
     for seed in seeds:
         rng = np.random.default_rng(seed)
         torch.manual_seed(seed)
-        episode = source.draw(rng, int(rng.choice(shots)), plain=True)
+        count = int(rng.choice(shots))
+        episode = source.draw(rng, count, plain=True)
         batch = source.batch([episode])
         concept = model.support(batch.support, batch.support_masks)
         absent = source.draw_absent(rng, episode.class_id)
-        for truth, features in ((1.0, batch.query), (0.0, source.features([absent] if absent else []))):
+        for present, features in ((True, batch.query), (False, source.features([absent] if absent else []))):
             if features:
                 evidence.append(model.query(features, concept)["evidence"].float())
-                present.append(truth)
-    return torch.cat(evidence), torch.tensor(present, device=evidence[0].device)
+                facts.append((present, count == min(shots) and episode.class_id != INVENTED))
+    return Trials(torch.cat(evidence), *torch.tensor(facts, device=evidence[0].device).T)
 
 
-def fit_gate(gate: PresenceGate, evidence: Tensor, present: Tensor, shift: float = NOVELTY_SHIFT) -> None:
+def fit_gate(gate: PresenceGate, trials: Trials) -> None:
     """Fit the score as a calibrated chance, at even odds of presence.
 
     When fine-tuning, the prior is the gate as it was, so that a few episodes cannot undo it.
     """
-    fitted = bool(gate.mean.any())
+    evidence, present, fitted = trials.evidence, trials.present.float(), bool(gate.mean.any())
     if present.all():
         log.warning("Every picture holds every class, so the presence gate cannot learn what absence looks like.")
         if fitted:
             return
-    if fitted:
-        gate.direct.bias.data -= shift
-    else:
+    if not fitted:
         gate.mean.copy_(evidence.mean(0))
         gate.spread.copy_(evidence.std(0, correction=0) + 0.02)
     parameters = list(gate.requires_grad_(True).parameters())
@@ -66,4 +71,17 @@ def fit_gate(gate: PresenceGate, evidence: Tensor, present: Tensor, shift: float
         return loss
 
     optimizer.step(objective)
-    gate.direct.bias.data += shift
+
+
+@torch.no_grad()
+def balance_gate(gate: PresenceGate, trials: Trials) -> float:
+    """Offset the log odds until the hardest trials have as many misses as false alarms. Returns the offset.
+
+    A fitted gate misses more than it invents, since a thing can look wholly unlike its one shot.
+    """
+    logits, present = gate.logit(trials.evidence[trials.hardest]), trials.present[trials.hardest]
+    offsets = torch.linspace(-1, 1, 41, device=logits.device)
+    surplus = ((logits + offsets[:, None] >= 0).sum(1) - present.sum()).abs()  # false alarms less misses
+    offset = offsets[(surplus + OFFSET_COST * offsets**2).argmin()]
+    gate.direct.bias += offset
+    return offset.item()

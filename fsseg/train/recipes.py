@@ -107,7 +107,7 @@ def _lite(model: PCNetLite) -> Recipe:
     head = _head(model)
     optimizer = partial(torch.optim.AdamW, _parameters(head), lr=4e-3, betas=(0.9, 0.98), weight_decay=0.05)
     stage = Stage("head", head, 2000, 4, optimizer, partial(lite_losses, model), (1,) * 7 + (2, 3, 5), warmup=50)
-    return Recipe([stage], cache=True, invented=0.15, distracted=0.5, presence_episodes=1200)
+    return Recipe([stage], cache=True, invented=0.15, distracted=0.5, presence_episodes=2000)
 
 
 def _pcnet(model: PCNet, dataset: Dataset) -> Recipe:

@@ -26,7 +26,7 @@ from fsseg.train.cache import default_cache_folder
 from fsseg.train.episodes import EpisodeSource, trainable_classes
 from fsseg.train.log import write_log
 from fsseg.train.loop import StageRun
-from fsseg.train.presence import fit_gate, gather_evidence
+from fsseg.train.presence import balance_gate, fit_gate, gather_trials
 from fsseg.train.recipes import Recipe, recipe_for
 from fsseg.train.stage import Stage
 
@@ -162,8 +162,9 @@ class _Run:
             task = self.progress.add_task("presence", total=episodes, loss="")
             seeds = self.progress.track(range(episodes), task_id=task)
             with torch.autocast(self.model.backbone.mean.device.type, self.autocast, enabled=bool(self.autocast)):
-                evidence, present = gather_evidence(self.model, self.source, seeds, shots)
-            fit_gate(self.model.gate, evidence, present)
+                trials = gather_trials(self.model, self.source, seeds, shots)
+            fit_gate(self.model.gate, trials)
+            balance_gate(self.model.gate, trials)
 
 
 def adjusted_stages(recipe: Recipe, settings: Settings) -> list[Stage]:
