@@ -126,6 +126,8 @@ def main(data: Path, only: tuple[int, ...], baseline: bool, threads: int) -> Non
         by_fold = [summarise(fold[shots], dataset) for fold in folds]
         overall = summarise(outcomes, dataset) | {"fb_iou": round(np.mean([fold["fb_iou"] for fold in by_fold]), 2)}
         record("accuracy", f"{shots}-shot", overall | {"folds": [fold["miou"] for fold in by_fold]})
+        presence = [[fold["present_found"], fold["absent_rejected"]] for fold in by_fold]
+        record("accuracy", f"{shots}-shot, found and rejected by fold", presence)
         subsets = {"with void": [item.overlap for item in outcomes if item.episode.query in with_void]}
         for name, (low, high) in SIZES.items():
             subsets[name] = [item.overlap for item in outcomes if low <= item.overlap.hit + item.overlap.missed < high]
