@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fsseg import FssegError, Segmenter
-from fsseg.data.datasets import open_dataset
+from fsseg.data.datasets import Dataset, Picture, open_dataset
 from tests.helpers import fsseg, iou, refusal, scene
 
 torch = pytest.importorskip("torch")
@@ -18,6 +18,7 @@ from fsseg.models.checkpoint import Checkpoint  # noqa: E402
 from fsseg.models.presets import build_model  # noqa: E402
 from fsseg.train import recipes  # noqa: E402
 from fsseg.train.augment import augment  # noqa: E402
+from fsseg.train.episodes import EpisodeSource  # noqa: E402
 from fsseg.train.presence import Trials, balance_gate  # noqa: E402
 from fsseg.train.run import Settings, train  # noqa: E402
 
@@ -131,6 +132,15 @@ def test_the_gate_is_offset_to_equal_errors_if_there_are_many(copies, expected):
     logits, present, hardest = (torch.tensor(column * copies) for column in zip(*rows, strict=True))
     assert balance_gate(gate, Trials(logits[:, None], present, hardest)) == pytest.approx(expected, abs=1e-6)
     assert gate.logit(torch.zeros(1, 1)).item() == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize(("even", "share"), [(True, 1 / 2), (False, 3 / 4)])
+def test_how_often_a_common_class_is_drawn(tiny_checkpoint, tmp_path, even, share):
+    image, mask = scene("red")
+    pictures = [Picture(str(n), {n // 6 + 1: 1}, lambda n=n: (image, mask * np.uint8(n // 6 + 1))) for n in range(8)]
+    model, dataset = Checkpoint.load(tiny_checkpoint).build(), Dataset({1: "common", 2: "rare"}, pictures)
+    source, rng = EpisodeSource(model, dataset, tmp_path, None, even_classes=even), np.random.default_rng(0)
+    assert np.mean([source.draw(rng, 1).class_id == 1 for _ in range(1000)]) == pytest.approx(share, abs=0.05)
 
 
 def test_augmentation_moves_the_picture_and_its_labels_together():

@@ -24,6 +24,7 @@ from fsseg.errors import require
     metavar="RATE",
     help="Train the head with AdamW, for a short run.",
 )
+@click.option("--even-classes", is_flag=True, help="Draw rare classes as often as common ones, as pcnet-lite does.")
 @click.option("--without", multiple=True, metavar="MODULE", help="Switch off one of the paper's modules.")
 @click.option("--init", type=PATH, help="Fine-tune this checkpoint.")
 @click.option("--cache/--no-cache", default=None, help="Cache frozen features on disk, in place of augmenting.")

@@ -44,7 +44,7 @@ class Episode:
 
 
 class EpisodeSource:
-    """Episodes with every class equally likely. With a cache they are not augmented."""
+    """Training episodes. With a cache they are not augmented."""
 
     def __init__(
         self,
@@ -54,13 +54,19 @@ class EpisodeSource:
         autocast: torch.dtype | None,
         invented: float = 0.0,
         distracted: float = 0.0,
+        even_classes: bool = True,
     ) -> None:
-        """`invented` and `distracted` are the shares of episodes with an invented class, and with a distractor."""
+        """`invented` and `distracted` are the shares of episodes with an invented class, and with a distractor.
+
+        Without `even_classes`, a class comes up as often as its pictures do.
+        """
         self._model, self._pictures, self._members = model, dataset.pictures, trainable_classes(dataset)
         self._of_any_size = {
             class_id: [index for index, picture in enumerate(dataset.pictures) if class_id in picture.areas]
             for class_id in self._members
         }
+        counts = np.array([len(indices) for indices in self._members.values()])
+        self._class_chances = None if even_classes else counts / counts.sum()
         self.invented, self.distracted = invented, distracted
         self._inventors = [
             index
@@ -77,7 +83,7 @@ class EpisodeSource:
         if invent and (pair := self._invention(int(rng.choice(self._inventors)))):
             first = rng.integers(2)
             return Episode(INVENTED, pair[first], pair[1 - first][0])
-        class_id = int(rng.choice(list(self._members)))
+        class_id = int(rng.choice(list(self._members), p=self._class_chances))
         members = self._of_any_size if plain else self._members
         asked, *others = rng.permutation(members[class_id])[: shots + 1].tolist()
         support = [view for shot in range(shots) for view in self._labelled(others[shot % len(others)], class_id)]

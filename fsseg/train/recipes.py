@@ -32,6 +32,8 @@ class Recipe:
     cache: bool  # whether it trains on cached features unless told otherwise
     invented: float = 0.0  # the share of episodes whose class is invented
     distracted: float = 0.0  # the share that have another object spliced in
+    # A head that sees raw features would learn that a common class, such as person, is mostly background.
+    even_classes: bool = False
     presence_episodes: int = 300  # each is shown a frame with its class and one without
 
 
@@ -107,7 +109,7 @@ def _lite(model: PCNetLite) -> Recipe:
     head = _head(model)
     optimizer = partial(torch.optim.AdamW, _parameters(head), lr=4e-3, betas=(0.9, 0.98), weight_decay=0.05)
     stage = Stage("head", head, 2000, 4, optimizer, partial(lite_losses, model), (1,) * 7 + (2, 3, 5), warmup=50)
-    return Recipe([stage], cache=True, invented=0.15, distracted=0.5, presence_episodes=2000)
+    return Recipe([stage], cache=True, invented=0.15, distracted=0.5, even_classes=True, presence_episodes=2000)
 
 
 def _pcnet(model: PCNet, dataset: Dataset) -> Recipe:

@@ -47,6 +47,7 @@ class Settings:
     batch_size: int | None = None
     shots: int | None = None
     adamw: float | None = None  # its rate, for the head; SGD needs thousands of steps to get going
+    even_classes: bool = False  # in place of the papers' episodes, which follow each class's share of the pictures
     without: tuple[str, ...] = ()
     init: Path | None = None
     random_backbone: bool = False
@@ -97,7 +98,10 @@ class _Run:
         self.autocast = _mixed_precision(model.backbone.mean.device, settings.bf16)
         cached = self.recipe.cache if settings.cache is None else settings.cache
         cache = default_cache_folder() if cached else None
-        self.source = EpisodeSource(model, dataset, cache, self.autocast, self.recipe.invented, self.recipe.distracted)
+        even = self.recipe.even_classes or settings.even_classes
+        self.source = EpisodeSource(
+            model, dataset, cache, self.autocast, self.recipe.invented, self.recipe.distracted, even
+        )
         # The name stands for the settings, the data and the first weights, so no run resumes another.
         pictures = [(picture.name, picture.areas) for picture in dataset.pictures]
         identity = json.dumps([asdict(settings), pictures, Checkpoint.of(model).fingerprint], default=str)
