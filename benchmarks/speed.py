@@ -84,7 +84,8 @@ def main(runs: int) -> None:
     }
     if find_spec("openvino"):
         for name, bundle, hint in (("FP32", fp32, "f32"), ("BF16", fp32, "bf16"), ("INT8", int8, "f32")):
-            contenders[f"OpenVINO, {name}"] = partial(rivals.openvino, bundle.folder, hint, frame, one)
+            if hint != "bf16" or "avx512_bf16" in facts:
+                contenders[f"OpenVINO, {name}"] = partial(rivals.openvino, bundle.folder, hint, frame, one)
     report("rivals", contenders, runs)
 
     scaling = {
