@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 from fsseg import FssegError, Segmenter
+from fsseg.runtime.backends.cpu import CpuBackend
 from fsseg.runtime.bundle import Bundle
 from fsseg.runtime.engines import tensorrt_library
+from fsseg.runtime.parity import load_reference
 from tests.helpers import contents, fsseg, iou, refusal, scene
 
 torch = pytest.importorskip("torch")
@@ -174,3 +176,11 @@ def test_int8_at_another_size_is_safe_without_vnni_and_takes_the_same_concepts(d
     small, whole = (each.segment(frame, concept).labels == 1 for each in (Segmenter(tmp_path), default_segmenter))
     assert iou(small, whole) > 0.93
     assert "INT8" in refusal("build", tmp_path)
+
+    # A view without labels must not count, not even through a step size that it shares with the others.
+    backend, reference = CpuBackend(Bundle.open(tmp_path)), load_reference(Bundle.open(tmp_path))
+    pixels, masks = reference["pixels"], reference["masks"] * np.float32([1, 0])[:, None, None, None]
+    beside_photo, beside_black = (
+        backend.support(np.stack([pixels[0], other]), masks) for other in (pixels[1], np.zeros_like(pixels[1]))
+    )
+    np.testing.assert_allclose(beside_photo["probes"], beside_black["probes"], atol=1e-4)

@@ -17,6 +17,7 @@ from fsseg.errors import FssegError, require
 from fsseg.export.graphs import save_graphs, trace_graphs
 from fsseg.export.half import TrueHalfBackend
 from fsseg.export.int8 import prepare_for_int8, quantise
+from fsseg.export.per_view import one_view_at_a_time
 from fsseg.files import atomic_path, file_digest
 from fsseg.models.base import FewShotModel
 from fsseg.models.checkpoint import Checkpoint, signature_of
@@ -58,6 +59,7 @@ def export_bundle(
     graphs = trace_graphs(model, signature)
     if chosen:
         graphs = {name: quantise(graph, chosen) for name, graph in graphs.items()}
+        graphs["support"] = one_view_at_a_time(graphs["support"])
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".fsseg-", dir=out if out.is_dir() else out.parent) as scratch:

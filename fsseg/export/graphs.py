@@ -17,6 +17,7 @@ from fsseg.models.base import FewShotModel, Tensors
 from fsseg.runtime.bundle import SIMILARITY_TENSORS, WEIGHTS
 
 OPSET = 20  # the first with Gelu; TensorRT 10.3 reads no later one in full
+FEATURE_PREFIX = "backbone_"
 ALIGNMENT = 4096  # so that a runtime can map the weights in place of reading them
 
 
@@ -34,7 +35,7 @@ class Graph(nn.Module):
         marked: Tensors = {}
 
         def mark_features(_: nn.Module, inputs: Any, features: Tensors) -> None:
-            marked.update({f"backbone_{name}": value for name, value in features.items()})
+            marked.update({FEATURE_PREFIX + name: value for name, value in features.items()})
 
         def mark_similarity(_: nn.Module, inputs: Any, best: Tensor) -> None:
             marked.update(zip(SIMILARITY_TENSORS, [*inputs, best], strict=True))
@@ -51,7 +52,7 @@ def trace_graphs(model: FewShotModel, signature: Signature) -> dict[str, onnx.Mo
     size, cells, names = signature.size, signature.mask_size, list(signature.concept_shapes)
     views = torch.export.Dim("views", min=1, max=MAX_SHOTS)
     concepts = torch.export.Dim("concepts", min=1, max=signature.concepts_per_pass)
-    features = [f"backbone_{name}" for name in model.backbone(torch.zeros(1, size, size, 3))]
+    features = [FEATURE_PREFIX + name for name in model.backbone(torch.zeros(1, size, size, 3))]
     # The tracer would take an axis of length 1 for a constant.
     shots = torch.zeros(3, size, size, 3, dtype=torch.uint8), torch.zeros(3, 2, cells, cells)
     concept = {name: torch.zeros(3, *shape) for name, shape in signature.concept_shapes.items()}

@@ -1,6 +1,7 @@
 """A DINOv2 block's attention with its first product in integers, for tracing alone."""
 
 import torch
+from timm.models.vision_transformer import Attention
 from torch import Tensor, nn
 from torch.onnx.ops import symbolic, symbolic_multi_out
 
@@ -12,19 +13,19 @@ SIGNED_LIMIT = 64
 class IntegerAttention(nn.Module):
     """The second product stays FP32: a row of attention has a long low tail, which bytes would round away."""
 
-    def __init__(self, attention: nn.Module, sample: Tensor) -> None:
+    def __init__(self, attention: Attention, sample: Tensor) -> None:
         """Takes over a timm attention's layers. sample: [B, T, 3D], what its `qkv` gave for real pictures."""
         super().__init__()
-        self.qkv, self.proj = attention.get_submodule("qkv"), attention.get_submodule("proj")
-        self.heads = int(attention.num_heads)
+        self.qkv, self.proj = attention.qkv, attention.proj
+        self.heads = attention.num_heads
         queries, keys, _ = sample.flatten(0, 1).chunk(3, dim=1)
         # Neither step changes the softmax: keys lose their mean, and each channel's range is shared evenly.
         mean = keys.mean(0)
         balance = ((keys - mean).abs().amax(0).clamp_min(1e-4) / queries.abs().amax(0).clamp_min(1e-4)).sqrt()
         gains = torch.cat([balance * attention.scale, 1 / balance, torch.ones_like(balance)])
         self.qkv.bias[len(mean) : 2 * len(mean)] -= mean
-        self.qkv.bias *= gains
-        self.qkv.weight *= gains[:, None]
+        self.qkv.bias.mul_(gains)
+        self.qkv.weight.mul_(gains[:, None])
 
     def forward(self, tokens: Tensor, **_: object) -> Tensor:
         """[B, T, D] to the same. The options that timm passes are for masks, which DINOv2 has none of."""

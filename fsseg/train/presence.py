@@ -83,5 +83,5 @@ def balance_gate(gate: PresenceGate, trials: Trials) -> float:
     offsets = torch.linspace(-1, 1, 41, device=logits.device)
     surplus = ((logits + offsets[:, None] >= 0).sum(1) - present.sum()).abs()  # false alarms less misses
     offset = offsets[(surplus + OFFSET_COST * offsets**2).argmin()]
-    gate.direct.bias += offset
+    gate.direct.bias.add_(offset)
     return offset.item()
