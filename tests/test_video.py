@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -132,7 +133,9 @@ def test_ctrl_c_leaves_a_video_that_plays_and_lines_that_parse(tiny_bundle, tmp_
             "--out",
             tmp_path,
         ]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        # As a script's background job starts.
+        deaf = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=deaf) as process:
             while process.poll() is None and not (results.exists() and results.read_text().count("\n") >= 8):
                 time.sleep(0.05)
             process.send_signal(stop)

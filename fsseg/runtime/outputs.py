@@ -15,6 +15,7 @@ from fsseg.runtime.result import Result
 
 RESULTS, COCO, VIDEO = "results.jsonl", "coco.json", "overlay.mp4"
 MASK_SUFFIX, OVERLAY_SUFFIX = ".mask.png", ".overlay.jpg"
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 class ResultWriter(ExitStack):
@@ -83,15 +84,16 @@ class ResultWriter(ExitStack):
 
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C back until a frame's files are all written."""
+    """Hold Ctrl-C and SIGTERM back until a frame's files are all written."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     caught = []
-    earlier = signal.signal(signal.SIGINT, lambda *_: caught.append(True))
+    earlier = {number: signal.signal(number, lambda number, _: caught.append(number)) for number in STOP_SIGNALS}
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, earlier)
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
     if caught:
-        raise KeyboardInterrupt
+        signal.raise_signal(caught[0])
