@@ -92,7 +92,7 @@ def test_the_graphs_are_standard_and_share_their_weights(half_bundle):
 @needs_tensorrt
 def test_both_engines_and_both_halves_build(half_bundle, tmp_path):
     for engine in (half_bundle / "support.engine", half_bundle / "query.engine"):
-        assert 40e6 < engine.stat().st_size < 60e6  # FP32 would be twice this
+        assert 2 < engine.stat().st_size / 22e6 < 3  # bytes for each weight, kernels included; FP32 takes over 4
     before, after = (path.stat().st_size for path in build_halves(Bundle.open(half_bundle), tmp_path))
     assert before > 40e6 > 2 * after  # the backbone, of 43 MB, is in the first alone
 
@@ -168,7 +168,8 @@ def test_int8_at_another_size_is_safe_without_vnni_and_takes_the_same_concepts(d
     from fsseg.data.motorcycle import motorcycle
 
     fsseg("export", "--int8", "--size", 280, "--out", tmp_path)
-    weights = [t for t in onnx.load(tmp_path / "query.onnx").graph.initializer if t.data_type == onnx.TensorProto.INT8]
+    tensors = onnx.load(tmp_path / "query.onnx").graph.initializer
+    weights = [tensor for tensor in tensors if tensor.data_type == onnx.TensorProto.INT8 and tensor.dims]
     assert len(weights) == 47
     assert max(np.abs(onnx.numpy_helper.to_array(tensor).astype(int)).max() for tensor in weights) * 255 * 2 < 2**15
     shot, frame = motorcycle()
