@@ -9,7 +9,6 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from benchmarks.accuracy import fold_outcomes
 from benchmarks.common import HERE, IMAGES, data_option, exported
 from benchmarks.records import record, results
 from fsseg import Segmenter
@@ -74,9 +73,7 @@ def main(data: Path, threads: int) -> None:
     def bundled(precision: str, size: int) -> Callable[[], Segmenter]:
         return lambda: Segmenter(exported(CHECKPOINT, precision, None if size == 336 else size).folder, "cpu", threads)
 
-    outcomes = fold_outcomes(0, dataset, listed, threads)[1][:EPISODES]
-    record("tradeoffs", "fp32, 336 px", summarise(outcomes, dataset)["miou"])
-    variants = {f"int8, {size} px": bundled("int8", size) for size in SIZES}
+    variants = {"fp32, 336 px": bundled("fp32", 336)} | {f"int8, {size} px": bundled("int8", size) for size in SIZES}
     variants["fp32, 336 px, tokens merged"] = lambda: Segmenter(with_merged_tokens())
     for name, segmenter in variants.items():
         if name not in results("tradeoffs"):

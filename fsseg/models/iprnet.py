@@ -48,6 +48,10 @@ class IPRNet(ConvNetModel):
             self.respective = nn.ModuleList(classifier(width, width) for _ in ("object", "background"))
         self.final = classifier(width + 4 * config.respective_classifiers, width)
         self.gate = PresenceGate(9)
+        # PyTorch's own start shrinks the signal at each of these ReLU layers, and SGD then stalls on "all background".
+        for name, layer in self.named_modules():
+            if isinstance(layer, nn.Conv2d) and layer.bias is None and not name.startswith("backbone"):
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
 
     def view_tokens(self, features: Tensors) -> Tensor:
         """The views' projected features: [N, V, G * G, width]."""
