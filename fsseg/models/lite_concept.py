@@ -18,12 +18,7 @@ def ridge_direction(tokens: Tensor, weights: Tensor, difference: Tensor, penalty
     tokens: [N, L, T, D]. weights: [N, 1, 1, T]. difference and the result: [N, L, 1, D].
     """
     weights = weights / weights.sum(-1, keepdim=True).clamp_min(TINY)
-
-    def apply(vector: Tensor) -> Tensor:
-        scores = vector @ tokens.transpose(2, 3)  # [N, L, 1, T]
-        centred = scores - (scores * weights).sum(-1, keepdim=True)
-        return (centred * weights) @ tokens + penalty * vector
-
+    spread = (tokens - weights @ tokens) * weights.transpose(2, 3).sqrt()  # its Gram matrix is the covariance
     solution, residual = torch.zeros_like(difference), difference
     directions: list[Tensor] = []
     images: list[Tensor] = []
@@ -31,9 +26,9 @@ def ridge_direction(tokens: Tensor, weights: Tensor, difference: Tensor, penalty
         # Made conjugate to every earlier direction. Against the last alone, as in textbooks, rounding
         # errors grow a thousandfold, and two processors make different concepts.
         direction = residual
-        if directions:
-            direction = residual - (residual @ torch.cat(images, 2).transpose(2, 3)) @ torch.cat(directions, 2)
-        image = apply(direction)
+        for earlier, its_image in zip(directions, images, strict=True):
+            direction = direction - (residual * its_image).sum(-1, keepdim=True) * earlier
+        image = direction @ spread.transpose(2, 3) @ spread + penalty * direction
         scale = (direction * image).sum(-1, keepdim=True).clamp_min(TINY).rsqrt()
         directions.append(direction * scale)
         images.append(image * scale)
