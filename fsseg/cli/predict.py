@@ -10,7 +10,7 @@ from fsseg.data.images import PICTURE_SUFFIXES, list_files, read_image
 from fsseg.data.video import is_live
 from fsseg.errors import FssegError
 from fsseg.runtime.concept import Concept
-from fsseg.runtime.outputs import MASK_SUFFIX, OVERLAY_SUFFIX, STOP_SIGNALS, VIDEO, ResultWriter
+from fsseg.runtime.outputs import MASK_SUFFIX, OVERLAY_SUFFIX, VIDEO, ResultWriter, on_stop
 from fsseg.runtime.segmenter import DEFAULT_THRESHOLD, Segmenter
 
 # Pictures that Pillow cannot read without a plugin. They are named as faults, and not passed over.
@@ -63,9 +63,10 @@ def predict(
     concepts = segmenter.check([Concept.load(file) for file in files], threshold)
     masks = not is_live(source) if masks is None else masks
     failures = 0
-    # systemd and Docker stop a process by SIGTERM, and a script's background job starts with SIGINT ignored.
-    earlier = {number: signal.signal(number, signal.default_int_handler) for number in STOP_SIGNALS}
-    with ResultWriter(out, [concept.name for concept in concepts], masks, overlays, coco) as writer:
+    with (
+        on_stop(signal.default_int_handler),  # Ctrl-C too, since a script's background job starts with it ignored
+        ResultWriter(out, [concept.name for concept in concepts], masks, overlays, coco) as writer,
+    ):
         try:
             for result in segmenter.stream(source, concepts, threshold, timeout) if pictures is None else ():
                 writer.add_frame(result)
@@ -78,8 +79,6 @@ def predict(
                 else:
                     writer.add_picture(picture, segmenter.segment(image, concepts, threshold=threshold))
         finally:
-            for number, handler in earlier.items():
-                signal.signal(number, handler)
             if writer.count:
                 click.echo(f"Wrote the results for {writer.count} frame{'s' * (writer.count > 1)} to {out}")
     if failures:

@@ -3,7 +3,7 @@
 import json
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,6 @@ from fsseg.runtime.result import Result
 
 RESULTS, COCO, VIDEO = "results.jsonl", "coco.json", "overlay.mp4"
 MASK_SUFFIX, OVERLAY_SUFFIX = ".mask.png", ".overlay.jpg"
-STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 class ResultWriter(ExitStack):
@@ -83,17 +82,22 @@ class ResultWriter(ExitStack):
 
 
 @contextmanager
+def on_stop(handler: Callable[[int, Any], object]) -> Iterator[None]:
+    """Give Ctrl-C, and the SIGTERM of systemd and Docker, to `handler` within the block."""
+    with ExitStack() as restore:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            restore.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+@contextmanager
 def _uninterrupted() -> Iterator[None]:
     """Hold Ctrl-C and SIGTERM back until a frame's files are all written."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     caught = []
-    earlier = {number: signal.signal(number, lambda number, _: caught.append(number)) for number in STOP_SIGNALS}
-    try:
+    with on_stop(lambda number, _: caught.append(number)):
         yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
     if caught:
         signal.raise_signal(caught[0])
