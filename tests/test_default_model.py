@@ -63,6 +63,17 @@ def test_a_car_is_not_shared_with_a_bus(default_segmenter, data, drive):
         assert not result["bus"].found
 
 
+@pytest.mark.xfail(raises=AssertionError, strict=True, reason="the car is more like the bus than like a van's side")
+def test_a_car_taught_from_a_fragment_is_not_shared_with_a_bus(default_segmenter, data, drive):
+    labelled = data / "labels" / "labelme" / "2011_000025"
+    shot = labelled.with_suffix(".jpg"), labelled.with_suffix(".json")
+    concepts = [default_segmenter.teach([shot], name, label=name) for name in ("bus", "car")]
+    for truth in drive[5::10]:
+        result = default_segmenter.segment(truth.image, concepts)
+        assert iou(result["car"].mask, truth.mask == 1) > 0.75
+        assert not result["bus"].found
+
+
 def test_a_counter_example_stops_a_false_alarm(default_segmenter, data, drive):
     bus = voc_shot(data, "2007_000663", "bus")
     before, after = (default_segmenter.teach([bus], counters=counters) for counters in ([], [drive[25].image]))
