@@ -9,6 +9,7 @@ import torch
 
 from fsseg.data.resize import resize_image
 from fsseg.export.bundle import export_bundle
+from fsseg.export.graphs import FEATURE_PREFIX
 from fsseg.models.base import FewShotModel, Tensors
 from fsseg.models.checkpoint import Checkpoint, signature_of
 from fsseg.runtime.backends.base import Arrays
@@ -46,7 +47,7 @@ class CachedBackend:
     def _features(self, views: np.ndarray) -> Tensors:
         if self._elsewhere:
             return {
-                name.removeprefix("backbone_"): torch.tensor(value) for name, value in self._elsewhere(views).items()
+                name.removeprefix(FEATURE_PREFIX): torch.tensor(value) for name, value in self._elsewhere(views).items()
             }
         return self._cache.load([self._cache.store(pixels) for pixels in views])
 

@@ -93,7 +93,8 @@ def main(folder: Path, long_run: bool, threads: int) -> None:
             "concepts, 8 to 80": [lambda n=n: segmenter.segment(frame, many[:n]) for n in (8, 80)],
             "shapes in a label file, 1,000 to 10,000": [label_file(scratch / f"{n}.json", n) for n in (1000, 10_000)],
         }
-        record("limits", "growth at ten times the job", {title: growth(*pair) for title, pair in jobs.items()})
+        figures = {title: growth(*pair) for title, pair in jobs.items()}
+        record("limits", f"growth at ten times the job, {bundle.precision}", figures)
 
         Image.new("1", (12_000, 12_000)).save(scratch / "huge.png")
         (scratch / "huge.json").touch()

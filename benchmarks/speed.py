@@ -1,5 +1,6 @@
 """The default model's speed on two CPU threads, beside what a user would otherwise run. Keep the machine idle."""
 
+import os
 import re
 import statistics
 import subprocess
@@ -86,6 +87,9 @@ def main(runs: int) -> None:
         for name, bundle, hint in (("FP32", fp32, "f32"), ("BF16", fp32, "bf16"), ("INT8", int8, "f32")):
             if hint != "bf16" or "avx512_bf16" in facts:
                 contenders[f"OpenVINO, {name}"] = partial(rivals.openvino, bundle.folder, hint, frame, one)
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ:
+        report("rivals, with freed memory kept", contenders, runs)
+        return
     report("rivals", contenders, runs)
 
     scaling = {

@@ -32,8 +32,7 @@ class Recipe:
     cache: bool  # whether it trains on cached features unless told otherwise
     invented: float = 0.0  # the share of episodes whose class is invented
     distracted: float = 0.0  # the share that have another object spliced in
-    # A head that sees raw features would learn that a common class, such as person, is mostly background.
-    even_classes: bool = False
+    even_classes: bool = False  # whether rare classes are drawn as often as common ones
     presence_episodes: int = 300  # each is shown a frame with its class and one without
 
 
