@@ -96,6 +96,13 @@ def he_initialise(*modules: nn.Module) -> None:
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
 
 
+def copy_what_fits(old: nn.Module, new: nn.Module) -> None:
+    """Give `new` each tensor of `old` that has the same name and shape there."""
+    shapes = {name: value.shape for name, value in new.state_dict().items()}
+    fitting = {name: value for name, value in old.state_dict().items() if shapes.get(name) == value.shape}
+    new.load_state_dict(fitting, strict=False)
+
+
 def classifier(inputs: int, width: int) -> nn.Sequential:
     """Two convolutions to [N, 2, H, W] logits: background, then object."""
     return nn.Sequential(conv_relu(inputs, width, 3), nn.Dropout2d(0.1), nn.Conv2d(width, 2, 1))

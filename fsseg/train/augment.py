@@ -2,30 +2,36 @@
 
 import numpy as np
 import torch
-from torchvision import tv_tensors
-from torchvision.transforms import v2
+from PIL import Image, ImageFilter
 
 from fsseg.shot import IGNORE
 
+SCALES, DEGREES, BLUR_SIGMAS = (0.9, 1.1), 10, (0.5, 1.5)
 CROP = 0.9  # of each side
 TRIES = 10
-FILL = {tv_tensors.Image: (124, 116, 104), tv_tensors.Mask: IGNORE}  # ImageNet's mean, and "not labelled"
+MEAN_COLOUR = 124, 116, 104  # ImageNet's
 
 
 def augment(image: np.ndarray, labels: np.ndarray, class_id: int) -> tuple[np.ndarray, np.ndarray]:
     """A random variant, by torch's generator, that keeps at least half of the class's pixels."""
-    crop = [max(1, round(CROP * side)) for side in labels.shape]
-    transform = v2.Compose(
-        [
-            v2.RandomAffine(degrees=10, scale=(0.9, 1.1), interpolation=v2.InterpolationMode.BILINEAR, fill=FILL),
-            v2.RandomApply([v2.GaussianBlur(5, sigma=(0.5, 1.5))], p=0.5),
-            v2.RandomHorizontalFlip(),
-            v2.RandomCrop(crop),
-        ]
-    )
-    pair = tv_tensors.Image(torch.tensor(image).permute(2, 0, 1)), tv_tensors.Mask(torch.tensor(labels))
+    rng = np.random.default_rng(int(torch.randint(2**62, ())))
+    size = np.array(labels.shape[::-1])
+    crop = (CROP * size).round().astype(int)
     for _ in range(TRIES):
-        new_image, new_labels = transform(*pair)
-        if 2 * (new_labels == class_id).sum() >= (labels == class_id).sum():
-            return new_image.permute(1, 2, 0).numpy(), new_labels.numpy()
+        warp = tuple(crop), Image.Transform.AFFINE, _random_affine(rng, size, crop)
+        new_labels = np.asarray(Image.fromarray(labels).transform(*warp, fillcolor=IGNORE))
+        if 2 * np.count_nonzero(new_labels == class_id) >= np.count_nonzero(labels == class_id):
+            picture = Image.fromarray(image).transform(*warp, Image.Resampling.BILINEAR, fillcolor=MEAN_COLOUR)
+            if rng.random() < 0.5:
+                picture = picture.filter(ImageFilter.GaussianBlur(rng.uniform(*BLUR_SIGMAS)))
+            return np.asarray(picture), new_labels
     return image, labels
+
+
+def _random_affine(rng: np.random.Generator, size: np.ndarray, crop: np.ndarray) -> list[float]:
+    """From a crop's (x, y) to the picture's, so that all four moves take one resampling."""
+    angle, flip = np.radians(rng.uniform(-DEGREES, DEGREES)), rng.choice([-1, 1])
+    rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    linear = rotation * [flip, 1] / rng.uniform(*SCALES)
+    shift = rng.uniform(-0.5, 0.5, 2) * (size - crop)
+    return np.column_stack([linear, size / 2 + linear @ (shift - crop / 2)]).ravel().tolist()

@@ -74,7 +74,7 @@ class EpisodeSource:
             for index, picture in enumerate(dataset.pictures)
             if picture.areas and zlib.crc32(picture.name.encode()) % PICTURES_PER_INVENTION == 0
         ]
-        self.cache, self._augments = FeatureCache(model.backbone, cache, autocast), cache is None
+        self.cache, self.augments = FeatureCache(model.backbone, cache, autocast), cache is None
         remember = lru_cache(maxsize=8192 if cache else 0)
         self._labelled, self._invention = remember(self._read_labelled), remember(self._read_invention)
 
@@ -130,7 +130,7 @@ class EpisodeSource:
 
     def _read_labelled(self, index: int, class_id: int) -> list[Sample]:
         image, labels = self._pictures[index].read()
-        if self._augments:
+        if self.augments:
             image, labels = augment(image, labels, class_id)
         return self.samples(shot_of(image, labels, class_id), labels)
 

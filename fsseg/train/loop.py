@@ -1,14 +1,14 @@
-"""The one training loop. Each step is seeded by its number, so a resumed run equals an unbroken one."""
+"""The one training loop."""
 
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import distributed, nn
 
 from fsseg.models.base import FewShotModel, Tensors
 from fsseg.train.episodes import EpisodeSource
+from fsseg.train.feed import StepEpisodes
 from fsseg.train.stage import Batch, Stage
 
 MAX_GRADIENT_NORM = 5.0
@@ -52,17 +52,11 @@ class StageRun:
         self.optimizer.load_state_dict(state["optimizer"])
         self.scaler.load_state_dict(state["scaler"])
 
-    def steps(self, source: EpisodeSource, seed: tuple[int, ...]) -> Iterator[dict[str, float]]:
+    def steps(self, source: EpisodeSource, seed: tuple[int, ...], workers: int = 0) -> Iterator[dict[str, float]]:
         """Run the steps that are left, and yield each one's losses."""
-        rank, world = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
-        stage = self.stage
-        while self.done < stage.steps:
-            rng = np.random.default_rng([*seed, self.done])
-            shots = int(rng.choice(stage.shots))
-            # At least two each, for batch normalisation.
-            seeds = rng.integers(2**62, size=max(stage.batch_size, 2 * world))[rank::world]
-            torch.manual_seed(int(seeds[0]))
-            losses = self._step(source.batch([source.draw(np.random.default_rng(each), shots) for each in seeds]))
+        for step_seed, episodes in StepEpisodes(source, self.stage, seed).starting_at(self.done, workers):
+            torch.manual_seed(step_seed)
+            losses = self._step(source.batch(episodes))
             self.done += 1
             yield losses
 

@@ -5,7 +5,7 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from torch import distributed
 from fsseg.errors import FssegError
 from fsseg.io.datasets import Dataset, open_dataset
 from fsseg.models.base import FewShotModel
+from fsseg.models.blocks import copy_what_fits
 from fsseg.models.checkpoint import Checkpoint
 from fsseg.models.presets import PRESETS, build_model, preset_config, without_modules
 from fsseg.train.cache import default_cache_folder
@@ -33,6 +34,7 @@ from fsseg.train.stage import Stage
 
 log = logging.getLogger("fsseg")
 SAVE_SECONDS = 60.0
+Watcher = Callable[[FewShotModel, StageRun], None]  # called after each step
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Settings:
     seed: int = 0
 
 
-def train(settings: Settings, out: Path, threads: int | None = None) -> Checkpoint:
+def train(settings: Settings, out: Path, threads: int | None = None, watch: Watcher | None = None) -> Checkpoint:
     """Train, and write the checkpoint to `out`. The same call takes up a run that was broken off."""
     if out.is_dir():
         raise FssegError(f"{out} is a folder. Name the checkpoint's file, such as pcnet.pth.")
@@ -78,7 +80,7 @@ def train(settings: Settings, out: Path, threads: int | None = None) -> Checkpoi
             console=Console(stderr=True),
             disable=not leader,
         ) as progress:
-            return _Run(model, dataset, settings, out, progress, leader).finish(start)
+            return _Run(model, dataset, settings, out, progress, leader).finish(start, watch)
 
 
 class _Run:
@@ -115,7 +117,7 @@ class _Run:
         self.history: list[dict[str, Any]] = []
         self.saved_at = -SAVE_SECONDS  # the first step saves, which shows early that `out` can be written
 
-    def finish(self, start: FewShotModel | None) -> Checkpoint:
+    def finish(self, start: FewShotModel | None, watch: Watcher | None) -> Checkpoint:
         """`start` is the model that is being fine-tuned, as it was."""
         settings, resumed = self.settings, self._resume()
         stages = adjusted_stages(self.recipe, settings)
@@ -123,7 +125,7 @@ class _Run:
             run = StageRun(self.model, stage, self.autocast)
             if number == resumed.get("stage"):
                 run.load_state_dict(resumed["run"])
-            self._run_stage(run, number)
+            self._run_stage(run, number, watch)
         kept, head = self.model, stages[-1]
         if self.leader and start and self.aside:
             kept = self.aside.choose(start, self._candidates(start, head), self.source.cache)
@@ -150,15 +152,19 @@ class _Run:
         self.history = json.loads(found[0].training["history"])
         return found[0].training
 
-    def _run_stage(self, run: StageRun, number: int) -> None:
+    def _run_stage(self, run: StageRun, number: int, watch: Watcher | None) -> None:
         name = run.stage.name
+        # A GPU leaves the CPU's threads free to prepare its pictures.
+        workers = torch.get_num_threads() if run.device.type == "cuda" else 0
         task = self.progress.add_task(name, total=run.stage.steps, completed=run.done, loss="")
         try:
-            for losses in run.steps(self.source, (self.settings.seed, number)):
+            for losses in run.steps(self.source, (self.settings.seed, number), workers):
                 self.history.append({"stage": name, "step": run.done, **losses})
                 self.progress.update(task, completed=run.done, loss=f"loss {sum(losses.values()):.3f}")
                 if run.done == run.stage.steps or monotonic() - self.saved_at > SAVE_SECONDS:
                     self._save_progress(run, number)
+                if watch:
+                    watch(self.model, run)
         except FloatingPointError as error:
             kept = f" The last good checkpoint is {self.partial}." if self.partial.exists() else ""
             raise FssegError(f"{error}, so training stopped.{kept}") from error
@@ -229,11 +235,7 @@ def _initial_model(settings: Settings, dataset: Dataset, old: FewShotModel | Non
         without_modules(replace(old.config, classes=classes), settings.without), old.backbone.pretrained
     )
     # A layer's shape depends on the classes and on which modules are on. Those that changed start afresh.
-    shapes = {name: value.shape for name, value in model.state_dict().items()}
-    model.load_state_dict(
-        {name: value for name, value in old.state_dict().items() if shapes.get(name) == value.shape},
-        strict=False,
-    )
+    copy_what_fits(old, model)
     return model
 
 
