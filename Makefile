@@ -22,11 +22,11 @@ test: $(VENV)/.test
 gpu:
 	HF_HUB_OFFLINE=1 $(PYTHON) -m benchmarks.gpu
 
-# The four fold checkpoints, the default one and its splitter:
-#   make checkpoints VOC=path/to/VOC2012 INSTANCES=path/to/a/set/of/instance/masks [FLAGS=--bf16]
+# The four fold checkpoints, and each shipped checkpoint with its splitter. They replace those in the tree.
+#   make checkpoints VOC=path/to/VOC2012 INSTANCES=path/to/COCO/with/instance/masks [FLAGS="--bf16 --steps 2"]
 checkpoints: $(VENV)/.test
 	$(if $(VOC),,$(error Set VOC to a PASCAL VOC folder))
-	$(if $(INSTANCES),,$(error Set INSTANCES to a set that keeps its objects apart, such as COCO))
+	$(if $(INSTANCES),,$(error Set INSTANCES to a set with COCO's classes that keeps its objects apart))
 	for fold in 0 1 2 3; do \
 	  $(BIN)/fsseg train --data "$(VOC)" $(FLAGS) --fold $$fold --out runs/pcnet-lite-fold$$fold.pth || exit; \
 	done
@@ -34,6 +34,7 @@ checkpoints: $(VENV)/.test
 	$(BIN)/python -m fsseg.train.splitting --data "$(INSTANCES)" $(FLAGS) --out runs/$(SPLITTER)
 	cp runs/pcnet-lite-fold[0-3].pth benchmarks/checkpoints/
 	cp runs/pcnet-lite.pth runs/$(SPLITTER) fsseg/weights/
+	$(BIN)/python -m fsseg.train.enlarging --data "$(VOC)" --cluttered "$(INSTANCES)" $(FLAGS) --out fsseg/weights
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

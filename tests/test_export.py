@@ -88,7 +88,7 @@ def test_each_paper_s_preset_goes_from_training_to_the_runtime(own_set, tmp_path
         middle = np.median(eager["logits"], axis=(1, 2), keepdims=True)
         assert iou(exported["logits"] > middle, eager["logits"] > middle) > 0.95
         np.testing.assert_allclose(exported["score"], eager["score"], atol=0.02)
-    assert "pcnet-lite alone" in refusal("export", "--ckpt", checkpoint, "--int8", "--out", bundle)
+    assert "pcnet-lite and pcnet-base" in refusal("export", "--ckpt", checkpoint, "--int8", "--out", bundle)
     shutil.rmtree(tmp_path)
 
 

@@ -19,6 +19,7 @@ from fsseg.models.presets import build_model, preset_config  # noqa: E402
 from fsseg.train import recipes  # noqa: E402
 from fsseg.train.augment import augment  # noqa: E402
 from fsseg.train.episodes import EpisodeSource  # noqa: E402
+from fsseg.train.feed import StepEpisodes  # noqa: E402
 from fsseg.train.presence import Trials, balance_gate  # noqa: E402
 from fsseg.train.run import Settings, train  # noqa: E402
 
@@ -160,6 +161,18 @@ def test_augmentation_moves_the_picture_and_its_labels_together():
     assert all(iou(new[..., 1] < 75, labels == 1) > 0.9 for new, labels in variants)
     centres = [np.argwhere(labels == 1).mean(0)[1] for _, labels in variants]
     assert min(centres) < 52 and max(centres) > 62  # some are flipped
+
+
+def test_workers_draw_the_episodes_that_one_process_draws(own_set, tiny_checkpoint):
+    model, dataset = Checkpoint.load(tiny_checkpoint).build(), open_dataset(own_set, "train")
+    stage = replace(recipes.recipe_for(model, dataset).stages[0], steps=5)
+    steps = StepEpisodes(EpisodeSource(model, dataset, cache=None, autocast=None), stage, seed=(0,))
+    alone, ahead = (
+        [(seed, [each.query.source.tobytes() for each in episodes]) for seed, episodes in steps.starting_at(2, workers)]
+        for workers in (0, 2)
+    )
+    assert alone == ahead
+    assert len({query for _, queries in alone for query in queries}) == 3 * stage.batch_size
 
 
 def test_settings_that_cannot_work_are_refused(own_set, tiny_checkpoint, tmp_path):

@@ -15,7 +15,7 @@ from fsseg.weights import DEFAULT_CHECKPOINT
 
 @click.command(cls=Command)
 @click.option(
-    "--ckpt", type=CHECKPOINT, default=DEFAULT_CHECKPOINT, help="A file or a shipped name; pcnet-lite by default."
+    "--ckpt", type=CHECKPOINT, default=DEFAULT_CHECKPOINT, help="A file, pcnet-lite (the default) or pcnet-base."
 )
 @click.option("--fp16", is_flag=True, help="Half precision, for a GPU.")
 @click.option("--int8", is_flag=True, help="Integer arithmetic, for a CPU.")

@@ -11,7 +11,9 @@ from fsseg.io.datasets import FOLDS
 
 
 @click.command(cls=Command)
-@click.option("--preset", help="pcnet-lite (the default), pcnet-r50, pcnet-vgg16, iprnet-r50 or iprnet-r101.")
+@click.option(
+    "--preset", help="pcnet-lite (the default), pcnet-base, pcnet-r50, pcnet-vgg16, iprnet-r50 or iprnet-r101."
+)
 @click.option("--data", type=PATH, required=True, help="A VOC or COCO folder, or your own labelled pictures.")
 @click.option("--fold", type=click.IntRange(0, FOLDS - 1), help="Leave out this fold's test classes.")
 @click.option("--size", type=POSITIVE, help="The side that pictures are resized to.")

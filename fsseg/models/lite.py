@@ -1,4 +1,4 @@
-"""`pcnet-lite`: PCNet's ideas in a small head on a frozen DINOv2-S.
+"""`pcnet-lite` and `pcnet-base`: PCNet's ideas in a small head on a frozen DINOv2.
 
 What decides which things are marked sees similarities and never raw features, so it cannot memorise the
 classes that it was trained on. Shapes: N concepts, V views, L blocks, T = G x G tokens of D channels.

@@ -50,12 +50,17 @@ class Outliner(nn.Module):
         self.nearness = nn.Parameter(-2.5 * distances.reshape(SUBCELLS**2, 9))
         self.scale = channels**0.5  # unit tokens to unit variance
 
+    @staticmethod
+    def raw_tokens(tokens: Tensor) -> Tensor:
+        """[B, L, T, D] to the [B, T, 2D] that it reads."""
+        return torch.cat([tokens[:, 0], tokens[:, -1]], dim=2)
+
     def forward(self, features: Tensors, hidden: Tensor, logits: Tensor, colours: Tensor) -> Tensor:
         """hidden: [N, T, width]. logits: [N, T]. colours: [N, 6]. Returns [N, M, M] logits."""
         picture, tokens = features["picture"].float(), features["tokens"]
         grid = picture.shape[-1] // SUBCELLS
         detail = contrast(picture)
-        reduced = self.from_tokens(torch.cat([tokens[:, 0], tokens[:, -1]], dim=2)) * (self.scale / 4)
+        reduced = self.from_tokens(self.raw_tokens(tokens)) * (self.scale / 4)
         reduced = as_maps(reduced, grid)
         guide = self.from_picture(torch.cat([picture, 2 * detail], dim=1))
         guide = self.guide((guide + functional.pixel_shuffle(self.within_token(reduced), SUBCELLS)).relu())

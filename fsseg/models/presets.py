@@ -20,10 +20,12 @@ class Preset:
 
 
 DINOV2_S = "vit_small_patch14_reg4_dinov2.lvd142m"
+DINOV2_B = "vit_base_patch14_reg4_dinov2.lvd142m"
 PRESETS = {
     preset.config.preset: preset
     for preset in (
         Preset(PCNetLite, LiteConfig(preset="pcnet-lite", backbone=DINOV2_S, size=336), "lite"),
+        Preset(PCNetLite, LiteConfig(preset="pcnet-base", backbone=DINOV2_B, size=448), "lite"),
         Preset(PCNet, PCNetConfig(preset="pcnet-r50", backbone="resnet50.tv_in1k", size=473), "pcnet", coco_size=641),
         Preset(PCNet, PCNetConfig(preset="pcnet-vgg16", backbone="vgg16.tv_in1k", size=473), "pcnet", coco_size=641),
         Preset(IPRNet, IPRNetConfig(preset="iprnet-r50", backbone="resnet50.tv_in1k", size=400), "iprnet"),

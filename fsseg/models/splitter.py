@@ -46,12 +46,17 @@ class Splitter(nn.Module):
         tensors = {name: value.half().contiguous() for name, value in self.state_dict().items()}
         write_atomically(path, safetensors.torch.save(tensors))
 
+    @staticmethod
+    def raw_tokens(tokens: Tensor) -> Tensor:
+        """[B, L, T, D] to the [B, T, L * D] that it reads."""
+        return tokens.transpose(1, 2).flatten(2)
+
     def forward(self, tokens: Tensor, picture: Tensor) -> Tensor:
         """tokens: [B, L, T, D]. picture: [B, 3, 4G, 4G]. Returns [B, CHANNELS, 2G, 2G], as instances.py reads it."""
         grid = picture.shape[-1] // (2 * CELLS_PER_TOKEN)
         steps = torch.arange(grid, device=tokens.device) / REACH
         places = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=2).flatten(0, 1)  # [T, 2]
-        hidden = self.scale * self.embed(tokens.transpose(1, 2).flatten(2)).float()
+        hidden = self.scale * self.embed(self.raw_tokens(tokens)).float()
         for group in self.rounds:
             hidden = group(hidden, places - places.mean(0), grid)
         hidden = self.norm(hidden)

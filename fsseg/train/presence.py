@@ -26,6 +26,20 @@ class Trials:
     hardest: Tensor  # [P] bool: a real class, taught from the fewest shots
 
 
+def fit_presence(
+    model: FewShotModel,
+    source: EpisodeSource,
+    seeds: Iterable[int],
+    shots: tuple[int, ...],
+    autocast: torch.dtype | None,
+) -> None:
+    """Fit the model's gate on one episode for each seed."""
+    with torch.autocast(model.backbone.mean.device.type, autocast, enabled=bool(autocast)):
+        trials = gather_trials(model.eval(), source, seeds, shots)
+    fit_gate(model.gate, trials)
+    balance_gate(model.gate, trials)
+
+
 @torch.no_grad()
 def gather_trials(model: FewShotModel, source: EpisodeSource, seeds: Iterable[int], shots: tuple[int, ...]) -> Trials:
     """Look for each episode's concept in its query, and in a picture without its class."""

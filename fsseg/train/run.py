@@ -28,7 +28,7 @@ from fsseg.train.episodes import EpisodeSource, trainable_classes
 from fsseg.train.finetuning import SetAside
 from fsseg.train.log import write_log
 from fsseg.train.loop import StageRun
-from fsseg.train.presence import balance_gate, fit_gate, gather_trials
+from fsseg.train.presence import fit_presence
 from fsseg.train.recipes import Recipe, recipe_for
 from fsseg.train.stage import Stage
 
@@ -190,10 +190,7 @@ class _Run:
         episodes = min(self.recipe.presence_episodes, head.steps * head.batch_size)
         task = self.progress.add_task("presence", total=episodes, loss="")
         seeds = self.progress.track(range(episodes), task_id=task)
-        with torch.autocast(model.backbone.mean.device.type, self.autocast, enabled=bool(self.autocast)):
-            trials = gather_trials(model.eval(), self.source, seeds, head.shots)
-        fit_gate(model.gate, trials)
-        balance_gate(model.gate, trials)
+        fit_presence(model, self.source, seeds, head.shots, self.autocast)
 
 
 def _set_aside(dataset: Dataset, settings: Settings) -> SetAside | None:

@@ -30,7 +30,7 @@ class Stage:
     modules: Sequence[nn.Module]  # the model's children that learn; the others are frozen, in eval mode
     steps: int
     batch_size: int  # episodes a step, over all processes
-    optimizer: Callable[[], Optimizer]
+    optimizer: Callable[..., Optimizer]
     losses: Callable[[Batch], Tensors]  # weighted scalar terms by name; the loop minimises their sum
     shots: tuple[int, ...] = (1,)  # each step draws one of these; 0 gives a batch of queries alone
     warmup: int = 0  # steps, and at most a tenth of them all

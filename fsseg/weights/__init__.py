@@ -1,4 +1,4 @@
-"""The default checkpoint: a `pcnet-lite` head, trained on all of PASCAL VOC's classes."""
+"""The shipped heads, which are trained on PASCAL VOC's twenty classes, and a splitter for each one's backbone."""
 
 from pathlib import Path
 

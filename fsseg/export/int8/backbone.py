@@ -21,7 +21,7 @@ def to_int8(model: FewShotModel) -> None:
     """Replace the backbone's blocks. The model can then be traced, and no longer run."""
     backbone = model.backbone
     if not isinstance(backbone, Dino):
-        raise FssegError(f"INT8 is made for pcnet-lite alone. Export {model.config.preset} in FP32 or FP16.")
+        raise FssegError(f"INT8 is made for pcnet-lite and pcnet-base. Export {model.config.preset} in FP32 or FP16.")
     batches = [_first_tokens(backbone, backbone.crop_size, CROPS), _first_tokens(backbone, model.config.size, FRAMES)]
     for index, block in enumerate(backbone.net.blocks):
         seen, batches = _observe(block, batches)

@@ -23,7 +23,7 @@ SEEDS = 32  # in each scene
 SEED_POWER = 0.3  # an object gets seeds as its area to this power, so that small ones count
 BACKGROUND_WEIGHT = 0.25  # a concept's mask has mostly ruled the background out; a click has not
 CELLS_PER_STEP = 8 * 48**2
-RATE = 3e-3
+RATE, FURTHER_RATE = 3e-3, 5e-4
 
 
 def cache_scenes(scenes: Iterable[Scene], cache: FeatureCache) -> list[Example]:
@@ -35,14 +35,17 @@ def cache_scenes(scenes: Iterable[Scene], cache: FeatureCache) -> list[Example]:
     return examples
 
 
-def fit_splitter(examples: list[Example], cache: FeatureCache, steps: int, bf16: bool = False) -> Splitter:
-    """Steps take turns between the sizes of scene, the larger twice as often."""
+def fit_splitter(
+    examples: list[Example], cache: FeatureCache, steps: int, bf16: bool = False, start: Splitter | None = None
+) -> Splitter:
+    """Train a new splitter, or `start` further. The sizes of scene take turns, the larger twice as often."""
     torch.manual_seed(0)
     sides = sorted({len(ids) for _, ids in examples})
     by_size = [[example for example in examples if len(example[1]) == side] for side in (*sides, sides[-1])]
     tokens = cache.load([examples[0][0]])["tokens"]
-    splitter = Splitter(tokens.shape[1] * tokens.shape[3]).to(tokens.device)
-    optimizer = torch.optim.AdamW(splitter.parameters(), RATE, betas=(0.9, 0.98), weight_decay=0.1, fused=True)
+    splitter = (start or Splitter(tokens.shape[1] * tokens.shape[3])).to(tokens.device).train()
+    rate = FURTHER_RATE if start else RATE
+    optimizer = torch.optim.AdamW(splitter.parameters(), rate, betas=(0.9, 0.98), weight_decay=0.1, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / 60, 1.5 * (1 - step / steps), 1)
     )
