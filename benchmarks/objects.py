@@ -1,4 +1,4 @@
-"""Object F1 on `tools` and `boards`, as `fsseg check` scores it; and time and memory beside the release.
+"""What objects cost in time and memory, beside the release: on `boards`, and on clips of large objects.
 
 Concepts come from `fsseg teach --data SET --max-shots 5`, and all of a set's are asked for at once, in INT8.
 """
@@ -6,7 +6,6 @@ Concepts come from `fsseg teach --data SET --max-shots 5`, and all of a set's ar
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,17 +15,17 @@ import numpy as np
 
 from benchmarks.records import processor, record, trial_option
 from fsseg import Concept, Segmenter
-from fsseg.eval.objects import score_objects
 from fsseg.eval.timing import PAUSE, WARM_UP_RUNS, describe_times, peak_megabytes
 from fsseg.io.classes import pictures_by_class
 from fsseg.io.labels.sets import read_set
 from fsseg.runtime.lessons import teach_set
 from fsseg.shot import OBJECT
+from fsseg.weights import DEFAULT_CHECKPOINT
 
 if TYPE_CHECKING:
     from benchmarks.common import Release
 
-PARTS = ("tools", "boards", "time-boards", "time-large")
+PARTS = ("boards", "large")
 LARGE = ("camel", "car-shadow", "goat")  # the clips whose objects are largest
 SHOTS, TRIAL_SHOTS, TRIAL_PICTURES = 5, 1, 3
 Teaching = Path | tuple[np.ndarray, np.ndarray]  # a set's folder, or a picture and its mask
@@ -85,40 +84,28 @@ def beside_the_release(
 
 
 @click.command(help=__doc__)
-@click.option(
-    "--data", type=click.Path(exists=True, path_type=Path), required=True, help="It holds tools/, boards/ and clips/."
-)
-@click.option("--ckpt", default="pcnet-lite", help="A shipped checkpoint's name.")
+@click.option("--data", type=click.Path(exists=True, path_type=Path), required=True, help="Holds boards/ and clips/.")
 @click.argument("parts", type=click.Choice(PARTS), nargs=-1)
 @click.option("--threads", default=2)
 @trial_option
-def main(data: Path, ckpt: str, parts: tuple[str, ...], threads: int, trial: bool) -> None:
+def main(data: Path, parts: tuple[str, ...], threads: int, trial: bool) -> None:
     # Here, since the timed process imports this module, and PyTorch would count in its memory.
     from benchmarks.clips import Clip
     from benchmarks.common import exported
-    from fsseg.weights import shipped_checkpoints
 
-    model = exported(shipped_checkpoints()[ckpt], "int8").folder, "cpu", threads
+    model = exported(DEFAULT_CHECKPOINT, "int8").folder, "cpu", threads
     shots, count = (TRIAL_SHOTS, TRIAL_PICTURES) if trial else (SHOTS, None)
     for part in parts or PARTS:
-        if part == "time-large":
+        if part == "large":
             clips = [Clip.read(data / "clips" / f"{name}.mp4", count) for name in LARGE]
             scenes = {
                 clip.name: ((clip.frames[0].image, clip.masks[0] > 0), [frame.image for frame in clip.frames])
                 for clip in clips
             }
         else:
-            folder = data / part.removeprefix("time-")
-            scored = read_set(folder, "val")
-            scored = replace(scored, pictures=scored.pictures[:count])
-            scenes = {folder.name: (folder, [picture.read()[0] for picture in scored.pictures])}
-        if part.startswith("time-"):
-            record("objects", f"{ckpt}, {part}, {processor()}", beside_the_release(model, scenes, shots), trial)
-        else:
-            teach(model, folder, shots)
-            figures = score_objects(opened(*model), in_use, scored)
-            totals = {key: figures[key] for key in ("pictures", "found", "missed", "false", "f1")}
-            record("objects", f"{ckpt}, {part}", totals, trial)
+            pictures = read_set(data / part, "val").pictures[:count]
+            scenes = {part: (data / part, [picture.read()[0] for picture in pictures])}
+        record("objects", f"{part}, {processor()}", beside_the_release(model, scenes, shots), trial)
 
 
 if __name__ == "__main__":

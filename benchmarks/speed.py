@@ -69,7 +69,7 @@ class Contest:
             "ResNet-50 on a support and a query": rivals.resnet50_pair,
         }
 
-    def scaling(self, resized: list[Bundle]) -> dict[str, Setup]:
+    def scaling(self) -> dict[str, Setup]:
         def copies(count: int) -> list[Concept]:
             """Every concept marks the same large object, which is the worst case."""
             return [replace(self.concepts[0], name=str(number)) for number in range(count)]
@@ -80,7 +80,6 @@ class Contest:
             "1920 x 1080": self.ours(frame=scene(self.fp32, 1920, 1080)[1]),
             **{f"{count} concepts": self.ours(concepts=copies(count)) for count in (8, 32, 80)},
             "32 concepts, openvino": self.ours("openvino", concepts=copies(32)),
-            **{f"{bundle.signature.size} px": self.ours(bundle=bundle) for bundle in resized},
         }
 
     def seconds_to_first_mask(self, backend: str, folder: Path, runs: int) -> float:
@@ -117,9 +116,7 @@ def main(parts: tuple[str, ...], trial: bool) -> None:
     measures = {
         "peer": lambda: against_the_first(contest.peer(), 10 * runs),
         "rivals": lambda: against_the_first(contest.others(), runs),
-        "scaling": lambda: against_the_first(
-            contest.scaling([exported(DEFAULT_CHECKPOINT, "int8", size) for size in (224, 448)]), runs
-        ),
+        "scaling": lambda: against_the_first(contest.scaling(), runs),
         "start": lambda: {backend: contest.seconds_to_first_mask(backend, WORK, min(runs, 5)) for backend in BACKENDS},
     }
     for part in parts or PARTS:

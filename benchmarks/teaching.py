@@ -10,9 +10,9 @@ from pathlib import Path
 import click
 import numpy as np
 
-from benchmarks.beyond_voc import IN_VOC
 from benchmarks.clips import Clip
 from benchmarks.common import MaskSegmenter, data_option, exported
+from benchmarks.episodes import novel_classes
 from benchmarks.records import record
 from fsseg import Concept, Segmenter
 from fsseg.eval.episodes import draw_episodes
@@ -61,7 +61,7 @@ def on_highway(segmenter: Segmenter, clip: Clip) -> dict[str, float]:
 def episodes(coco: Dataset, count: int) -> Iterator[tuple[int, Shot, Shot]]:
     """Each one's class, shot and query."""
     pictures = {picture.name: picture for picture in coco.pictures}
-    novel = [class_id for class_id, name in coco.classes.items() if name not in IN_VOC]
+    novel = novel_classes(coco)
     for episode in draw_episodes(coco, novel, count, shots=1, seed=0):
         shot, query = (pictures[name].shot(episode.class_id) for name in (episode.supports[0], episode.query))
         if (shot.mask == OBJECT).any():
