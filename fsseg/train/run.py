@@ -5,7 +5,7 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -34,7 +34,6 @@ from fsseg.train.stage import Stage
 
 log = logging.getLogger("fsseg")
 SAVE_SECONDS = 60.0
-Watcher = Callable[[FewShotModel, StageRun], None]  # called after each step
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class Settings:
     seed: int = 0
 
 
-def train(settings: Settings, out: Path, threads: int | None = None, watch: Watcher | None = None) -> Checkpoint:
+def train(settings: Settings, out: Path, threads: int | None = None) -> Checkpoint:
     """Train, and write the checkpoint to `out`. The same call takes up a run that was broken off."""
     if out.is_dir():
         raise FssegError(f"{out} is a folder. Name the checkpoint's file, such as pcnet.pth.")
@@ -80,7 +79,7 @@ def train(settings: Settings, out: Path, threads: int | None = None, watch: Watc
             console=Console(stderr=True),
             disable=not leader,
         ) as progress:
-            return _Run(model, dataset, settings, out, progress, leader).finish(start, watch)
+            return _Run(model, dataset, settings, out, progress, leader).finish(start)
 
 
 class _Run:
@@ -117,7 +116,7 @@ class _Run:
         self.history: list[dict[str, Any]] = []
         self.saved_at = -SAVE_SECONDS  # the first step saves, which shows early that `out` can be written
 
-    def finish(self, start: FewShotModel | None, watch: Watcher | None) -> Checkpoint:
+    def finish(self, start: FewShotModel | None) -> Checkpoint:
         """`start` is the model that is being fine-tuned, as it was."""
         settings, resumed = self.settings, self._resume()
         stages = adjusted_stages(self.recipe, settings)
@@ -125,7 +124,7 @@ class _Run:
             run = StageRun(self.model, stage, self.autocast)
             if number == resumed.get("stage"):
                 run.load_state_dict(resumed["run"])
-            self._run_stage(run, number, watch)
+            self._run_stage(run, number)
         kept, head = self.model, stages[-1]
         if self.leader and start and self.aside:
             kept = self.aside.choose(start, self._candidates(start, head), self.source.cache)
@@ -152,7 +151,7 @@ class _Run:
         self.history = json.loads(found[0].training["history"])
         return found[0].training
 
-    def _run_stage(self, run: StageRun, number: int, watch: Watcher | None) -> None:
+    def _run_stage(self, run: StageRun, number: int) -> None:
         name = run.stage.name
         # A GPU leaves the CPU's threads free to prepare its pictures.
         workers = torch.get_num_threads() if run.device.type == "cuda" else 0
@@ -163,8 +162,6 @@ class _Run:
                 self.progress.update(task, completed=run.done, loss=f"loss {sum(losses.values()):.3f}")
                 if run.done == run.stage.steps or monotonic() - self.saved_at > SAVE_SECONDS:
                     self._save_progress(run, number)
-                if watch:
-                    watch(self.model, run)
         except FloatingPointError as error:
             kept = f" The last good checkpoint is {self.partial}." if self.partial.exists() else ""
             raise FssegError(f"{error}, so training stopped.{kept}") from error
