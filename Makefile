@@ -12,11 +12,12 @@ endif
 demo: $(VENV)/.demo
 	$(BIN)/fsseg demo
 
+# Files run in the order of their names, so the slowest, test_arm.py, starts first.
 test: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # Every GPU test and benchmark, in the environment that is active. It installs and downloads nothing.
 gpu:
