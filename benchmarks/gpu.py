@@ -3,80 +3,104 @@
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+import click
 import numpy as np
 import torch
 
 from benchmarks.records import record
-from fsseg import Concept, Segmenter
 from fsseg.eval.metrics import mask_agreement
-from fsseg.eval.speed import segmenting
-from fsseg.eval.timing import race
-from fsseg.models.checkpoint import Checkpoint
-from fsseg.models.presets import build_model, preset_config
+from fsseg.export.bundle import export_bundle
+from fsseg.runtime.backends.base import Backend
 from fsseg.runtime.backends.choice import open_backend, why_unavailable
-from fsseg.weights import DEFAULT_CHECKPOINT
+from fsseg.runtime.backends.torch import TorchBackend
+from fsseg.spec import Arrays
+from tests.gpu_checks import full_size_checkpoint, splitting_on_any_backbone, teaching_call
 from tests.helpers import scene
 
-
-def cropping(model: Path, name: str, concept: Concept) -> Callable[[], np.ndarray]:
-    """One run of the crop graph with new pixels, which is what a tracker spends on an object."""
-    backend = open_backend(model, name, None)
-    side, cells = backend.signature.crop_size, backend.signature.crop_mask_size
-    crop, feeds = scene("red", (side, side))[0], {"crop_mask": np.zeros((cells, cells), np.float32), **concept.tensors}
-    return lambda: backend.run("crop", feeds | {"crop": crop.copy()})["crop_logits"]
+PARTS = ("tests", "kernel", "graphs")
+PRESETS = ("pcnet-lite", "pcnet-base", "pcnet-r50", "iprnet-r50")
+WARM_UP_RUNS, RUNS = 5, 100
 
 
-def frame_to_mask(folder: Path, runs: int = 200) -> dict[str, object]:
-    """The default head on a random backbone, which costs what the real one does, but has no splitter."""
-    model, checkpoint = build_model(preset_config("pcnet-lite"), pretrained=False), folder / "random.pth"
-    model.load_state_dict(Checkpoint.load(DEFAULT_CHECKPOINT).tensors, strict=False)
-    Checkpoint.of(model).save(checkpoint)
-    frame, mask = scene("red", (480, 854), (400, 240), 120)
-    concepts = [Segmenter(checkpoint).teach([(frame, mask)])]
-    contenders = {name: partial(segmenting, checkpoint, name, None, frame, concepts) for name in ("eager", "torch")}
+def run_with_new_pixels(backend: Backend, graph: str, feeds: Arrays) -> np.ndarray:
+    """A backend does not upload an array that it was given last time."""
+    picture = "crop" if graph == "crop" else "frame"
+    return backend.run(graph, feeds | {picture: feeds[picture][:]})["crop_logits" if graph == "crop" else "logits"]
+
+
+def interleaved(contenders: dict[str, Callable[[], np.ndarray]]) -> dict[str, dict[str, float]]:
+    """The first contender's masks are the ones to agree with."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    logits = {}
+    for _ in range(WARM_UP_RUNS + RUNS):
+        for name, work in contenders.items():
+            start = time.perf_counter()
+            logits[name] = work()
+            times[name].append(1000 * (time.perf_counter() - start))
+    expected = next(iter(logits.values()))
+    middle = np.median(expected)  # a random head may mark everything, or nothing
+    return {
+        name: {
+            "p50_ms": round(np.percentile(own[WARM_UP_RUNS:], 50), 3),
+            "p95_ms": round(np.percentile(own[WARM_UP_RUNS:], 95), 3),
+            "mask_agreement": round(mask_agreement(logits[name] > middle, expected > middle), 2),
+        }
+        for name, own in times.items()
+    }
+
+
+def time_graphs(preset: str, folder: Path) -> dict[str, object]:
+    """From pixels on the host to logits on the host. A random backbone costs what the real one does."""
+    checkpoint = full_size_checkpoint(preset, folder)
+    backends: dict[str, Backend] = {"eager": TorchBackend(checkpoint, replay=False), "torch": TorchBackend(checkpoint)}
     if usable := [name for name in ("cuda", "tensorrt") if not why_unavailable(name)]:
-        subprocess.run(
-            [sys.executable, "-m", "fsseg", "export", "--ckpt", checkpoint, "--fp16", "--out", folder / "bundle"],
-            check=True,
-        )
-        contenders |= {name: partial(segmenting, folder / "bundle", name, None, frame, concepts) for name in usable}
-    for name in ("torch", *usable):
-        model_path = checkpoint if name == "torch" else folder / "bundle"
-        contenders[f"{name}, a crop"] = partial(cropping, model_path, name, concepts[0])
-    timings, refusals = race(contenders, runs, pause=0)  # an idle GPU lowers its clocks
-    figures: dict[str, object] = dict(refusals)
-    for name, timing in timings.items():
-        figures[name] = own = {"p50_ms": round(timing.percentile(50), 3), "p95_ms": round(timing.percentile(95), 3)}
-        expected = timings["torch, a crop" if name.endswith("a crop") else "eager"].result > 0
-        own["mask_agreement"] = round(mask_agreement(timing.result > 0, expected), 2) if expected.any() else None
+        export_bundle(checkpoint, folder / "bundle", "fp16")
+        backends |= {name: open_backend(folder / "bundle", name, None) for name in usable}
+    signature, shot = backends["eager"].signature, scene("red", (480, 854), (400, 240), 120)
+    concept = backends["eager"].run(*teaching_call(signature, shot))
+    calls = {"query": {"frame": shot[0], **concept}}
+    if side := signature.crop_size:
+        mask = np.zeros((signature.crop_mask_size,) * 2, np.float32)
+        calls["crop"] = {"crop": scene("red", (side, side))[0], "crop_mask": mask, **concept}
+    figures = {
+        graph: interleaved({name: partial(run_with_new_pixels, own, graph, feeds) for name, own in backends.items()})
+        for graph, feeds in calls.items()
+    }
+    for backend in backends.values():
+        backend.close()
     return figures
 
 
-def main() -> int:
+@click.command(help=__doc__)
+@click.argument("parts", type=click.Choice(PARTS), nargs=-1)
+def main(parts: tuple[str, ...]) -> None:
     if not torch.cuda.is_available():
         print("Skipped: PyTorch sees no NVIDIA GPU.")
-        return 0
-    card, status = torch.cuda.get_device_name(), 0
-    if find_spec("pytest"):
+        return
+    card, status, parts = torch.cuda.get_device_name(), 0, parts or PARTS
+    if "tests" in parts and find_spec("pytest"):
         tests = ["tests/test_kernel.py", "tests/test_gpu.py", "-k", "not interpreter"]
+        tests += ["-n", "4"] if find_spec("xdist") else []
         status = subprocess.run([sys.executable, "-m", "pytest", *tests]).returncode
-    else:
+    elif "tests" in parts:
         print("Skipped the tests: pytest is not installed.")
-    if find_spec("triton"):
+    if "kernel" in parts and find_spec("triton"):
         from benchmarks import kernel
 
         limits = kernel.card_limits()
         for name, shape in kernel.SHAPES.items():
             record("gpu", f"{card}, kernel, {name}", kernel.measure(shape, limits))
-    with tempfile.TemporaryDirectory() as folder:
-        record("gpu", f"{card}, frame to mask", frame_to_mask(Path(folder)))
-    return status
+    for preset in PRESETS if "graphs" in parts else ():
+        with tempfile.TemporaryDirectory() as folder, splitting_on_any_backbone():
+            record("gpu", f"{card}, {preset}", time_graphs(preset, Path(folder)))
+    sys.exit(status)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,4 +1,4 @@
-"""The fused kernel beside eager PyTorch and `torch.compile`, on a GPU, in FP16."""
+"""The fused kernel beside eager PyTorch and `torch.compile`, on a GPU. Operands are FP32, as the models give them."""
 
 import statistics
 from collections.abc import Callable
@@ -12,18 +12,19 @@ from fsseg.kernels.fused import max_cosine_fused
 # concepts, queries, groups, members, channels
 SHAPES = {
     "pcnet-lite": (1, 576, 3, 48, 384),
-    "pcnet-lite, 8 concepts": (8, 576, 3, 48, 384),
+    "pcnet-lite, 32 concepts": (32, 576, 3, 48, 384),
+    "pcnet-base": (1, 1024, 3, 48, 768),
     "iprnet-r50": (1, 2500, 2, 1, 256),
     "pcnet-vgg16": (1, 3481, 1, 3481, 512),
     "pcnet-r50": (1, 3600, 1, 3600, 2048),
-    "pcnet-r50, every position of 5 shots": (1, 3600, 1, 18000, 2048),
 }
 ROUNDS, REPLAYS = 15, 20
 
 
 def eager(query: Tensor, support: Tensor) -> Tensor:
     """As a user would write it: the product runs in FP16, on tensor cores."""
-    cosines = functional.normalize(support, dim=-1).flatten(1, 2) @ functional.normalize(query, dim=-1).mT
+    query, support = (functional.normalize(each, dim=-1).half() for each in (query, support))
+    cosines = support.flatten(1, 2) @ query.mT
     return cosines.unflatten(1, support.shape[1:3]).amax(2).float()
 
 
@@ -62,8 +63,8 @@ def card_limits() -> tuple[float, float]:
 
 def measure(shape: tuple[int, ...], limits: tuple[float, float]) -> dict[str, dict[str, float]]:
     concepts, queries, groups, members, channels = shape
-    query = torch.randn(1, queries, channels, device="cuda", dtype=torch.float16)
-    support = torch.randn(concepts, groups, members, channels, device="cuda", dtype=torch.float16)
+    query = torch.randn(1, queries, channels, device="cuda")
+    support = torch.randn(concepts, groups, members, channels, device="cuda")
     floor = max(2 * queries * support.numel() / limits[0], (query.nbytes + support.nbytes) / limits[1])
     torch.compiler.reset()
     functions = {"fused": max_cosine_fused, "eager": eager, "torch.compile": torch.compile(eager, dynamic=False)}

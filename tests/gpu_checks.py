@@ -1,5 +1,7 @@
 """What every GPU backend must do, whether the GPU is real or not."""
 
+from unittest import mock
+
 import numpy as np
 from PIL import Image
 
@@ -8,6 +10,35 @@ from fsseg.shot import Shot
 from tests.helpers import scene
 
 FRAME = scene("red", centre=(80, 52))[0]
+
+
+def full_size_checkpoint(preset, folder):
+    """Random weights throughout, so nothing is downloaded."""
+    import torch
+
+    from fsseg.models.checkpoint import Checkpoint
+    from fsseg.models.presets import build_model, preset_config
+
+    torch.manual_seed(0)
+    Checkpoint.of(build_model(preset_config(preset, classes=(1, 2)), pretrained=False)).save(folder / "random.pth")
+    return folder / "random.pth"
+
+
+def splitting_on_any_backbone():
+    """While it lasts, a random DINOv2 gets a splitter too, so that its graphs are those of a shipped model."""
+    import torch
+
+    from fsseg.models.checkpoint import Checkpoint
+    from fsseg.models.splitter import Splitter
+
+    def deploy(checkpoint, size=None):
+        model = checkpoint.build(size)
+        if model.crop_size:
+            torch.manual_seed(0)
+            model.splitter = Splitter(len(model.backbone.blocks) * model.backbone.channels).eval()
+        return model
+
+    return mock.patch.object(Checkpoint, "deploy", deploy)
 
 
 def teaching_call(signature, *shots):

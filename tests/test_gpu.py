@@ -12,28 +12,27 @@ import pytest
 from fsseg import Segmenter
 from fsseg.runtime.backends.choice import open_backend, why_unavailable
 from fsseg.spec import SIMILARITY_TENSORS
-from tests.gpu_checks import assert_backends_agree, tracking_calls
+from tests.gpu_checks import assert_backends_agree, full_size_checkpoint, splitting_on_any_backbone, tracking_calls
 from tests.helpers import ROOT, fsseg, iou, scene
 
 pytestmark = pytest.mark.gpu
 FRAME, TRUTH = scene("red", centre=(80, 52))
 
 
-@pytest.mark.parametrize("preset", ["pcnet-lite", "pcnet-r50", "pcnet-vgg16", "iprnet-r50", "iprnet-r101"])
+@pytest.mark.parametrize(
+    "preset", ["pcnet-lite", "pcnet-base", "pcnet-r50", "pcnet-vgg16", "iprnet-r50", "iprnet-r101"]
+)
 def test_the_torch_backend_replays_what_the_cpu_computes(preset, tmp_path, monkeypatch, caplog):
     import torch
 
     from fsseg.kernels.dispatch import triton_launches
-    from fsseg.models.checkpoint import Checkpoint
-    from fsseg.models.presets import build_model, preset_config
 
-    torch.manual_seed(0)
-    model = build_model(preset_config(preset, classes=(1, 2)), pretrained=False)
-    Checkpoint.of(model).save(tmp_path / "a.pth")
-    with monkeypatch.context() as patch:
+    checkpoint = full_size_checkpoint(preset, tmp_path)
+    with splitting_on_any_backbone(), monkeypatch.context() as patch:
+        tested = open_backend(checkpoint, "torch", None)
         patch.setattr(torch.cuda, "is_available", lambda: False)
-        reference = open_backend(tmp_path / "a.pth", "torch", None)
-    with closing(open_backend(tmp_path / "a.pth", "torch", None)) as tested:
+        reference = open_backend(checkpoint, "torch", None)
+    with closing(tested):
         assert (tested.precision, reference.precision) == ("fp16", "fp32")
         assert_backends_agree(tested, reference, tolerance=0.03)
         calls = tracking_calls(tested)
