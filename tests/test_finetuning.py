@@ -24,7 +24,7 @@ def fine_tune(data, start, out, steps=8):
 
 @pytest.fixture
 def blind_gate(monkeypatch):
-    monkeypatch.setattr(run, "balance_gate", lambda gate, _: gate.direct.bias.data.sub_(100))
+    monkeypatch.setattr("fsseg.train.presence.balance_gate", lambda gate, _: gate.direct.bias.data.sub_(100))
 
 
 @pytest.fixture
