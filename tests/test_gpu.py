@@ -77,7 +77,7 @@ def test_the_compiled_kernel_launches_through_the_driver():
         pytest.skip("needs cuda-bindings")
     import torch
 
-    from fsseg.kernels.compile import compile_kernel
+    from fsseg.kernels.compile import compile_kernels
     from fsseg.kernels.fused import Plan
     from fsseg.kernels.reference import max_cosine_reference
     from fsseg.runtime.backends.tensorrt.driver import Device
@@ -94,8 +94,8 @@ def test_the_compiled_kernel_launches_through_the_driver():
             for name, tensor in zip(SIMILARITY_TENSORS[:2], operands, strict=True):
                 workspace.tensors[name] = DeviceTensor(tensor.data_ptr(), tuple(tensor.shape), np.dtype(np.float32))
             plan = Plan.for_shape(queries, groups, members, channels, shared_query=True)
-            cubin, launch = compile_kernel(plan, device.capability)
-            device.capture(KernelStep(device, cubin, vars(launch), owner).bind(workspace).enqueue, owner)()
+            cubins, launch = compile_kernels(plan, device.capability)
+            device.capture(KernelStep(device, launch, cubins.get, owner).bind(workspace).enqueue, owner)()
             best = workspace.tensors[SIMILARITY_TENSORS[2]]
             host = device.allocate_pinned(best.nbytes, owner)
             device.download(host, best.address)

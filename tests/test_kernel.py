@@ -13,7 +13,7 @@ torch = pytest.importorskip("torch")
 pytest.importorskip("triton")
 
 from fsseg.kernels import dispatch  # noqa: E402
-from fsseg.kernels.compile import compile_kernel  # noqa: E402
+from fsseg.kernels.compile import compile_kernels  # noqa: E402
 from fsseg.kernels.fused import Plan, max_cosine_fused  # noqa: E402
 from fsseg.kernels.reference import max_cosine_reference  # noqa: E402
 
@@ -76,7 +76,10 @@ def test_fused_on_strided_tensors():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("shape", [(1, 8, 576, 3, 48, 384), (1, 1, 3600, 1, 3600, 2048), (1, 1, 2500, 2, 1, 256)])
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 8, 576, 3, 48, 384), (1, 1, 3600, 1, 3600, 2048), (1, 1, 2500, 2, 1, 256), (2, 2, 1681, 1, 1681, 2048)],
+)
 def test_fused_at_the_presets_shapes(shape):
     check(max_cosine_fused, *operands(shape))
 
@@ -106,8 +109,10 @@ def test_in_the_interpreter():
 @pytest.mark.parametrize("capability", [87, 90])
 @pytest.mark.parametrize("shape", [(576, 3, 48, 384), (3600, 1, 18000, 2048), (2500, 2, 1, 256)])
 def test_it_compiles_within_every_card_s_shared_memory(shape, capability):
-    cubin, launch = compile_kernel(Plan.for_shape(*shape, shared_query=True), capability)
-    assert cubin.startswith(b"\x7fELF")
-    assert capability in cubin[48:50]  # the ELF flags; which byte depends on the ABI
-    assert str(ROOT).encode() not in cubin
+    cubins, launch = compile_kernels(Plan.for_shape(*shape, shared_query=True), capability)
+    assert set(cubins) == {each.file for each in (launch, launch.packer) if each}
+    for cubin in cubins.values():
+        assert cubin.startswith(b"\x7fELF")
+        assert capability in cubin[48:50]  # the ELF flags; which byte depends on the ABI
+        assert str(ROOT).encode() not in cubin
     assert launch.shared_bytes <= 99 * 1024

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -103,7 +104,7 @@ def _reference(model: FewShotModel, signature: Signature) -> dict[str, np.ndarra
 
 def _write_kernels(query: onnx.ModelProto, capabilities: tuple[int, ...], folder: Path) -> None:
     """Compile the similarity step, if the model has one, for the shape that this graph gives it."""
-    from fsseg.kernels.compile import compile_kernel
+    from fsseg.kernels.compile import compile_kernels
     from fsseg.kernels.fused import Plan
 
     dims = {value.name: value.type.tensor_type.shape.dim for value in query.graph.value_info}
@@ -113,9 +114,10 @@ def _write_kernels(query: onnx.ModelProto, capabilities: tuple[int, ...], folder
     groups, members, channels = (dim.dim_value for dim in dims[SIMILARITY_TENSORS[1]][1:])
     plan, launches = Plan.for_shape(queries, groups, members, channels, shared_query=True), {}
     for capability in capabilities:
-        cubin, launch = compile_kernel(plan, capability)
-        launches[capability] = {"file": f"kernel-sm{capability}.cubin", **vars(launch)}
-        (folder / launches[capability]["file"]).write_bytes(cubin)
+        cubins, launch = compile_kernels(plan, capability)
+        launches[capability] = asdict(launch)
+        for name, cubin in cubins.items():
+            (folder / name).write_bytes(cubin)
     (folder / KERNELS).write_text(json.dumps(launches, indent=2) + "\n")
 
 

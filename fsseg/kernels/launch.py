@@ -1,12 +1,12 @@
 """The kernel's launch contract, which Triton's launch and the driver's both follow."""
 
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
 
 Pointer = TypeVar("Pointer")  # a tensor for Triton, an address for the driver
 
 BELOW_ANY_COSINE = -2.0
-SCRATCH_POINTERS = (0, 0)  # Triton appends these to a compiled kernel's arguments; this kernel uses neither
+SCRATCH_POINTERS = (0, 0)  # Triton appends these to a compiled kernel's arguments; ours use neither
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,28 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class CubinLaunch(Launch):
-    """With what Triton would otherwise know itself. A bundle stores these fields in kernels.json."""
+class Cubin:
+    """A compiled kernel, with what Triton would otherwise know itself."""
 
+    file: str
     entry: str
     threads: int
     shared_bytes: int
 
-    @staticmethod
-    def arguments(addresses: Operands[int]) -> tuple[int, ...]:
-        """The entry point's 64-bit parameters."""
-        return *vars(addresses).values(), *SCRATCH_POINTERS
+
+@dataclass(frozen=True)
+class Packer(Cubin):
+    """Takes (tokens, packed), with one program for each token."""
+
+    row_bytes: int  # of a packed token
+
+
+@dataclass(frozen=True)
+class CubinLaunch(Launch, Cubin):
+    """A bundle stores these fields in kernels.json."""
+
+    packer: Packer | None = None  # the query and the support go through it first; version 0.1 had none
+
+    @classmethod
+    def parse(cls, stored: dict[str, Any]) -> "CubinLaunch":
+        return replace(cls(**stored), packer=Packer(**stored["packer"])) if stored.get("packer") else cls(**stored)

@@ -17,6 +17,7 @@ import pytest
 
 from fsseg import FssegError, Segmenter
 from fsseg.formats.bundle import Bundle
+from fsseg.kernels.launch import CubinLaunch, Packer
 from fsseg.runtime.backends import gpu as shared
 from fsseg.runtime.backends.choice import open_backend, why_unavailable
 from fsseg.runtime.backends.tensorrt import build as builder
@@ -253,18 +254,22 @@ def test_a_backend_that_is_dropped_gives_all_back(gpu):
     assert not gpu.holdings()
 
 
-def test_a_kernel_whose_programs_share_a_maximum_starts_each_launch_afresh(gpu, tiny_bundle):
-    settings = {"entry": "max_cosine_kernel", "threads": 128, "shared_bytes": 0, "programs_per_concept": 1, "spans": 2}
+@pytest.mark.parametrize("packer", [None, Packer("kernel-sm87.cubin", "pack_kernel", 128, 0, row_bytes=256)])
+def test_a_kernel_whose_programs_share_a_maximum_starts_each_launch_afresh(gpu, tiny_bundle, packer):
+    launch = CubinLaunch(
+        "kernel-sm87.cubin", "max_cosine_kernel", 128, 0, programs_per_concept=1, spans=2, packer=packer
+    )
     gpu.driver.similarity_shape = 1, 1, 2, 2
     with closing(Device()) as device, ExitStack() as owner:
         workspace = Workspace(device, owner)
         query = gpu.driver.memory(*workspace.allocate("similarity_query", (1, 1, 2), np.float32))
         gpu.driver.memory(*workspace.allocate("similarity_support", (1, 1, 2, 2), np.float32))[:] = [[3, 4], [4, 3]]
-        step = KernelStep(device, (tiny_bundle / "kernel-sm87.cubin").read_bytes(), settings, owner).bind(workspace)
+        step = KernelStep(device, launch, Bundle.open(tiny_bundle).read, owner).bind(workspace)
         for query[:], cosine in (([1, 0], 0.8), ([-1, 0], -0.6)):
             step.enqueue()
             device.wait()
             assert gpu.driver.memory(*workspace.tensors["similarity_best"]).item() == pytest.approx(cosine)
+    assert gpu.driver.packed_rows == (2 * 3 if packer else 0)
 
 
 def test_a_faster_path_that_fails_parity_is_not_kept(gpu):

@@ -10,6 +10,7 @@ import subprocess
 import threading
 from collections import Counter
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -63,6 +64,7 @@ class Driver:
         self.similarity_shape = None  # queries, groups, members and channels, which a real cubin has built in
         self.calls, self.failures, self.misuses = Counter(), {}, []  # failures: a status, by function
         self.launches = 0  # of the kernel, in a replay too
+        self.packed_rows = 0
         self.memory_left = math.inf
         self.device, self.pinned, self.handles = {}, {}, {}  # all that is not yet freed
         self.capture, self.capture_is_void = None, False
@@ -204,7 +206,8 @@ class Driver:
 
     @takes(HANDLE_OUT, c_uint64, c_char_p)
     def cuModuleGetFunction(self, out, module, name):
-        assert name == b"max_cosine_kernel"
+        assert name in (b"max_cosine_kernel", b"pack_kernel")
+        self.handles[module]["entry"] = name
         out[0] = module
 
     @takes(c_uint64, c_int, c_int)
@@ -216,12 +219,13 @@ class Driver:
     def cuLaunchKernel(self, function, x, y, z, threads, block_y, block_z, shared_bytes, stream, parameters, extra):
         assert (z, threads % 32, block_y, block_z, extra) == (1, 0, 1, 1, 0)
         assert shared_bytes == self.handles[function]["shared_bytes"]
-        query, support, best, *scratch = (parameters[index][0] for index in range(5))
-        assert scratch == [0, 0]
+        if self.handles[function]["entry"] == b"pack_kernel":
+            self.enqueue(stream, partial(self._pack, x, *pointers(parameters, 2)))
+            return
+        query, support, best = pointers(parameters, 3)
         queries, groups, members, channels = self.similarity_shape
-        queries_per_program = {128: 32, 256: 128}[threads]
-        concepts, remainder = divmod(x, groups * math.ceil(queries / queries_per_program))
-        assert not remainder
+        concepts = len(self.device[best]) // (4 * groups * queries)
+        assert x in [concepts * groups * math.ceil(queries / block) for block in (32, 64, 256)]
 
         def work():
             self.launches += 1
@@ -232,3 +236,16 @@ class Driver:
             out[:] = np.maximum(out, cosines) if y > 1 else cosines
 
         self.enqueue(stream, work)
+
+    def _pack(self, rows, tokens, packed):
+        """A plain copy. The real layout is the two kernels' own affair."""
+        shape = rows, self.similarity_shape[3]
+        self.memory(packed, shape, np.float32)[:] = self.memory(tokens, shape, np.float32)
+        self.packed_rows += rows
+
+
+def pointers(parameters, count):
+    """A kernel's own arguments. Triton's two scratch pointers follow them."""
+    *own, first, second = (parameters[index][0] for index in range(count + 2))
+    assert first == second == 0
+    return own

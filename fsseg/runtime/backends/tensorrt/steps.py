@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from fsseg.errors import FssegError
-from fsseg.kernels.launch import CubinLaunch, Operands
+from fsseg.kernels.launch import SCRATCH_POINTERS, Cubin, CubinLaunch, Operands
 from fsseg.runtime.backends.tensorrt.driver import Device
 from fsseg.runtime.backends.tensorrt.engines import EngineSet
 from fsseg.runtime.backends.tensorrt.library import import_tensorrt, is_rtx
@@ -111,20 +111,37 @@ class EngineStep:
 class KernelStep:
     """The fused kernel, in the place of the similarity step between the query graph's halves."""
 
-    def __init__(self, device: Device, cubin: bytes, settings: dict[str, Any], owner: ExitStack) -> None:
-        self._launch = launch = CubinLaunch(**settings)
-        self._function = device.load_function(cubin, launch.entry, launch.shared_bytes, owner)
+    def __init__(self, device: Device, launch: CubinLaunch, read: Callable[[str], bytes], owner: ExitStack) -> None:
+        """`read` gives a cubin by its file's name."""
+        self._device, self._launch = device, launch
+        self._functions: dict[Cubin, Any] = {
+            cubin: device.load_function(read(cubin.file), cubin.entry, cubin.shared_bytes, owner)
+            for cubin in (launch, launch.packer)
+            if cubin
+        }
 
     def bind(self, workspace: Workspace) -> BoundStep:
-        device, launch, names = workspace.device, self._launch, Operands(*SIMILARITY_TENSORS)
+        launch, names = self._launch, Operands(*SIMILARITY_TENSORS)
         query, support = workspace.tensors[names.query], workspace.tensors[names.support]
         concepts, groups = support.shape[:2]
         best = workspace.allocate(names.best, (concepts, groups, query.shape[1]), np.float32)
-        arguments = launch.arguments(Operands(query.address, support.address, best.address))
+        calls, operands = [], []
+        if launch.fill is not None:
+            calls.append(partial(self._device.fill, best.address, launch.fill, math.prod(best.shape)))
+        for tokens in (query, support):
+            rows, address = math.prod(tokens.shape[:-1]), tokens.address
+            if launch.packer:
+                address = self._device.allocate(rows * launch.packer.row_bytes, workspace.owner)
+                calls.append(partial(self._enqueue, launch.packer, (rows, 1, 1), tokens.address, address))
+            operands.append(address)
+        calls.append(partial(self._enqueue, launch, launch.grid(concepts), *operands, best.address))
 
         def enqueue() -> None:
-            if launch.fill is not None:
-                device.fill(best.address, launch.fill, math.prod(best.shape))
-            device.launch(self._function, launch.grid(concepts), launch.threads, launch.shared_bytes, arguments)
+            for call in calls:
+                call()
 
         return BoundStep(enqueue)
+
+    def _enqueue(self, cubin: Cubin, grid: tuple[int, int, int], *addresses: int) -> None:
+        arguments = *addresses, *SCRATCH_POINTERS
+        self._device.launch(self._functions[cubin], grid, cubin.threads, cubin.shared_bytes, arguments)
