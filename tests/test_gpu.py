@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack, closing
+from dataclasses import asdict
 from importlib.util import find_spec
 
 import numpy as np
@@ -95,7 +96,7 @@ def test_the_compiled_kernel_launches_through_the_driver():
                 workspace.tensors[name] = DeviceTensor(tensor.data_ptr(), tuple(tensor.shape), np.dtype(np.float32))
             plan = Plan.for_shape(queries, groups, members, channels, shared_query=True)
             cubins, launch = compile_kernels(plan, device.capability)
-            device.capture(KernelStep(device, launch, cubins.get, owner).bind(workspace).enqueue, owner)()
+            device.capture(KernelStep(device, asdict(launch), cubins.get, owner).bind(workspace).enqueue, owner)()
             best = workspace.tensors[SIMILARITY_TENSORS[2]]
             host = device.allocate_pinned(best.nbytes, owner)
             device.download(host, best.address)

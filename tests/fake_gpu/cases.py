@@ -7,7 +7,7 @@ import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import cycle, islice
 from types import SimpleNamespace
 
@@ -264,7 +264,7 @@ def test_a_kernel_whose_programs_share_a_maximum_starts_each_launch_afresh(gpu, 
         workspace = Workspace(device, owner)
         query = gpu.driver.memory(*workspace.allocate("similarity_query", (1, 1, 2), np.float32))
         gpu.driver.memory(*workspace.allocate("similarity_support", (1, 1, 2, 2), np.float32))[:] = [[3, 4], [4, 3]]
-        step = KernelStep(device, launch, Bundle.open(tiny_bundle).read, owner).bind(workspace)
+        step = KernelStep(device, asdict(launch), Bundle.open(tiny_bundle).read, owner).bind(workspace)
         for query[:], cosine in (([1, 0], 0.8), ([-1, 0], -0.6)):
             step.enqueue()
             device.wait()

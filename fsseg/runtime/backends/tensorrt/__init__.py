@@ -10,7 +10,6 @@ from functools import partial
 
 from fsseg.errors import FssegError
 from fsseg.formats.bundle import Bundle
-from fsseg.kernels.launch import CubinLaunch
 from fsseg.runtime.backends.gpu import LoadedGraphs, PerShape, Runner, refuse_int8
 from fsseg.runtime.backends.tensorrt.driver import Device
 from fsseg.runtime.backends.tensorrt.engines import KERNEL_STEP, EngineSet
@@ -65,7 +64,7 @@ def _load_kernel(device: Device, bundle: Bundle, owner: ExitStack) -> KernelStep
     settings = bundle.kernel(device.capability)
     if settings is None:
         raise FssegError(f"The bundle has no kernel for sm_{device.capability}. Run `fsseg build {bundle.folder}`.")
-    return KernelStep(device, CubinLaunch.parse(settings), bundle.read, owner)
+    return KernelStep(device, settings, bundle.read, owner)
 
 
 def _release(device: Device, graphs: LoadedGraphs, owner: ExitStack) -> None:

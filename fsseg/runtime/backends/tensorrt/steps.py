@@ -111,8 +111,11 @@ class EngineStep:
 class KernelStep:
     """The fused kernel, in the place of the similarity step between the query graph's halves."""
 
-    def __init__(self, device: Device, launch: CubinLaunch, read: Callable[[str], bytes], owner: ExitStack) -> None:
-        """`read` gives a cubin by its file's name."""
+    def __init__(
+        self, device: Device, settings: dict[str, Any], read: Callable[[str], bytes], owner: ExitStack
+    ) -> None:
+        """`settings` are as kernels.json has them. `read` gives a cubin by its file's name."""
+        launch = CubinLaunch.parse(settings)
         self._device, self._launch = device, launch
         self._functions: dict[Cubin, Any] = {
             cubin: device.load_function(read(cubin.file), cubin.entry, cubin.shared_bytes, owner)
