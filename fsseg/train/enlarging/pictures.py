@@ -1,6 +1,6 @@
 """What the larger head trains on: VOC's classes, in VOC's own pictures and in cluttered ones.
 
-VOC's objects are large and alone. A head that sees nothing else learns to mark too much in a crowded scene.
+VOC's objects are mostly large and alone, and a camera's are not.
 """
 
 from dataclasses import replace
