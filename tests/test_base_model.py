@@ -28,6 +28,8 @@ def test_it_marks_every_coin_and_sees_no_motorcycle_among_them(base, motorbike):
     truth = np.any([disc(frame.shape[:2], place, radius) for *_, radius, place in PASTED], axis=0)
     assert iou(result["coin"].mask, truth) > 0.85
     assert not result["motorcycle"].found
+    for *_, radius, place in PASTED[:3]:  # these touch each other
+        assert max(iou(thing.mask, disc(frame.shape[:2], place, radius)) for thing in result.objects) > 0.8
 
 
 def test_it_follows_a_thing_that_moves(base, motorbike):

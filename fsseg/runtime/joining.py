@@ -9,7 +9,6 @@ from fsseg.geometry.regions import Region, touching_groups, union
 from fsseg.runtime.looks import Candidate
 from fsseg.runtime.naming import Namer
 
-MOST_PIECES = 8  # more are a heap
 MOST_GROUPS = 3  # in a frame, the largest; each takes up to three runs of the crop graph
 # What the whole must gain in likeness over its two largest pieces: the first if one is a chip, the second if they
 # are equals, as two things of a kind are.
@@ -24,7 +23,7 @@ def join_pieces(
     groups = [
         sorted((known[index] for index in group), key=lambda each: -each.region.area)
         for group in touching_groups([each.region for each in known])
-        if 1 < len(group) <= MOST_PIECES
+        if len(group) > 1
     ]
     renewed: dict[Candidate, Candidate | None] = {}
     for pieces in sorted(groups, key=lambda pieces: -pieces[0].region.area)[:MOST_GROUPS]:
@@ -33,6 +32,9 @@ def join_pieces(
         own, largest = map(namer.likeness, descriptors)
         ratio = pieces[1].region.area / pieces[0].region.area
         needed = GAIN_FOR_A_CHIP + (GAIN_FOR_EQUALS - GAIN_FOR_A_CHIP) * ratio
+        # A heap also gains on its pieces, by being larger and sharper, but stays unlike any one thing. So the more of
+        # the whole lies in pieces that are not described, the nearer it must itself come to an exemplar.
+        needed += (1 - own) * sum(each.region.area for each in pieces[2:]) / whole.region.area
         # The likeness under which the second piece leaves that gain, with the two weighed by area.
         bar = ((own - needed) * (1 + ratio) - largest) / ratio
         if bar < 1:  # which no cosine passes
