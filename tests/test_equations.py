@@ -9,11 +9,12 @@ torch = pytest.importorskip("torch")
 
 from fsseg.models.blocks import Resample, weighted_mean  # noqa: E402
 from fsseg.models.lite_concept import ridge_direction, summarise  # noqa: E402
+from fsseg.models.pcnet import PSPNet  # noqa: E402
 from fsseg.models.presets import build_model, preset_config, without_modules  # noqa: E402
 from fsseg.train import losses, recipes  # noqa: E402
 from fsseg.train.stage import Batch  # noqa: E402
 
-tensor = torch.tensor
+tensor, functional = torch.tensor, torch.nn.functional
 # Three pixels: object, background and ignored, with probabilities of 3/4, 1/2 and nearly 1.
 LOGITS, MASKS = tensor([[[log(3), 0, 9]]]), tensor([[[[1.0, 0, 0]], [[0, 1, 0]]]])
 
@@ -105,6 +106,19 @@ def constant_base():
     model.base_learner.head[-1].bias.copy_(tensor([0.5, 0.3, 0.18, 0.02]).log())
     model.ensemble.weight.copy_(tensor([0.5, 2.0]).view(1, 2, 1, 1))
     return model
+
+
+@pytest.mark.parametrize("grid", [2, 5, 12])
+def test_the_base_learner_is_pspnet(grid):
+    """Pool, enlarge, join and convolve, in that order."""
+    torch.manual_seed(0)
+    net, deep = PSPNet(16, 8, grid, 3).eval().requires_grad_(False), torch.randn(2, 16, grid, grid)
+    pooled = [
+        level[1](functional.adaptive_avg_pool2d(deep, bins))
+        for level, bins in zip(net.pyramid, (1, 2, 3, 6), strict=True)
+    ]
+    enlarged = [functional.interpolate(each, grid, mode="bilinear", align_corners=True) for each in pooled]
+    np.testing.assert_allclose(net(deep), net.head(torch.cat([deep, *enlarged], dim=1)), atol=1e-6)
 
 
 def test_the_base_learner_s_loss(constant_base, batch):

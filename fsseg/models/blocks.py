@@ -68,6 +68,16 @@ class Resample(nn.Module):
         return cls(functional.adaptive_avg_pool1d(torch.eye(cells), bins).T.contiguous())
 
     @classmethod
+    def enlarging_taps(cls, bins: int, grid: int) -> "Resample":
+        """Sum a 3 x 3 kernel's taps, as if the bins that they were taken of had been enlarged first, bilinearly.
+
+        Along each axis, position 3i + t holds tap t of bin i.
+        """
+        bilinear = functional.interpolate(torch.eye(bins)[None], grid, mode="linear", align_corners=True)[0]
+        shifted = functional.pad(bilinear, (1, 1)).unfold(1, grid, 1)  # [bins, 3, grid]
+        return cls(shifted.flatten(0, 1).T.contiguous())
+
+    @classmethod
     def between(cls, grid: int, mask_size: int, size: int, corner_aligned: bool) -> tuple["Resample", "Resample"]:
         """From a stride-8 grid to masks that tile the picture, and back."""
         pixels = (torch.arange(mask_size) + 0.5) * size / mask_size

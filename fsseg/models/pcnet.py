@@ -5,6 +5,7 @@ Shapes: N concepts, V views, a G x G grid, M x M masks.
 """
 
 from dataclasses import dataclass
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +25,6 @@ from fsseg.models.blocks import (
     he_initialise,
     mask_evidence,
     rescale,
-    resize_like,
     weighted_mean,
 )
 
@@ -74,11 +74,15 @@ class PCNet(ConvNetModel):
             concept["base_kept"] = 1 - functional.one_hot(base_class, len(self.config.classes)).float()
         elif self.config.base_learner:
             # The taught thing may be a base class, so leave out those that are seen under its mask.
-            probabilities = self.base_learner(features["deep"].flatten(0, 1)).float().softmax(1)[:, 1:]
+            probabilities = self.base_features({"deep": features["deep"].flatten(0, 1)})["base"]
             probabilities = as_tokens(probabilities).unflatten(0, masks.shape[:2])
             seen = average_shots(weighted_mean(probabilities, inside[:, :, None])[:, :, 0], inside.sum(2))
             concept["base_kept"] = (2 - seen / 0.05).clamp(0, 1)  # all under 5%, none over 10%
         return concept
+
+    def base_features(self, features: Tensors) -> Tensors:
+        """Eq. 7. `base`, [B, classes, G, G], is each base class's probability. `query` takes it ready-made, too."""
+        return {"base": self.base_learner(features["deep"]).float().softmax(1)[:, 1:]}
 
     def shot_prototypes(self, features: Tensors, masks: Tensor) -> Tensor:
         """Eq. 1 for each view: [N, V, width]."""
@@ -106,7 +110,7 @@ class PCNet(ConvNetModel):
         rough = self.decoder(torch.cat(guides, dim=1)).float()  # Eq. 5
         logits = rough = rough[:, 1] - rough[:, 0]  # [N, G, G]
         if self.config.base_learner:
-            base = self.base_learner(features["deep"]).float().softmax(1)[:, 1:]  # Eq. 7
+            base = (features if "base" in features else self.base_features(features))["base"]
             logits = self.suppress_base(rough, (base * concept["base_kept"][:, :, None, None]).sum(1))  # Eq. 9
         merged = logits
         if self.config.self_support:
@@ -155,7 +159,12 @@ class Decoder(nn.Module):
 
 
 class PSPNet(nn.Module):
-    """The base learner: [B, channels, G, G] to the logits of the background and each base class."""
+    """The base learner: [B, channels, G, G] to the logits of the background and each base class.
+
+    PSPNet enlarges the pooled bins, joins them to the features, and convolves the lot. Both steps are linear, so here
+    the bins meet their part of the kernel first and are enlarged after. The result is the same, for half the work,
+    and for a third of it in training.
+    """
 
     BINS = (1, 2, 3, 6)
 
@@ -170,6 +179,14 @@ class PSPNet(nn.Module):
             nn.Sequential(Resample.pooling(grid, bins), normed(channels, channels // 4, 1)) for bins in self.BINS
         )
         self.head = nn.Sequential(normed(2 * channels, width, 3), nn.Dropout2d(0.1), nn.Conv2d(width, classes, 1))
+        self.enlarge = nn.ModuleList(Resample.enlarging_taps(bins, grid) for bins in self.BINS)
 
     def forward(self, deep: Tensor) -> Tensor:
-        return self.head(torch.cat([deep, *(resize_like(level(deep), deep) for level in self.pyramid)], dim=1))
+        (conv, norm, relu), dropout, classify = cast(Any, self.head)
+        channels = deep.shape[1]
+        own, *kernels = conv.weight.split([channels, *[channels // 4] * len(self.BINS)], dim=1)
+        joined = functional.conv2d(deep, own, padding=1)
+        for level, kernel, enlarge in zip(self.pyramid, kernels, self.enlarge, strict=True):
+            taps = functional.conv_transpose2d(level(deep), kernel.transpose(0, 1), stride=3)  # [B, width, 3b, 3b]
+            joined = joined + enlarge(taps)
+        return classify(dropout(relu(norm(joined))))
