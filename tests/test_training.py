@@ -1,7 +1,9 @@
 import json
+import math
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -143,6 +145,32 @@ def test_how_often_a_common_class_is_drawn(tiny_checkpoint, tmp_path, even, shar
     model, dataset = Checkpoint.load(tiny_checkpoint).build(), Dataset({1: "common", 2: "rare"}, pictures)
     source, rng = EpisodeSource(model, dataset, tmp_path, None, even_classes=even), np.random.default_rng(0)
     assert np.mean([source.draw(rng, 1).class_id == 1 for _ in range(1000)]) == pytest.approx(share, abs=0.05)
+
+
+def test_a_class_that_is_never_alone_shares_its_pictures_turns(tiny_checkpoint, tmp_path):
+    """Class 1 is in all eight pictures, and classes 2 and 3 are beside it in four each; 4 has four to itself."""
+    image, mask = scene("red")
+    contents = [(1, 2)] * 4 + [(1, 3)] * 4 + [(4,)] * 4
+    pictures = [
+        Picture(str(n), dict.fromkeys(ids, 1), lambda ids=ids: (image, np.resize(np.uint8(ids), mask.shape)))
+        for n, ids in enumerate(contents)
+    ]
+    model, dataset = Checkpoint.load(tiny_checkpoint).build(), Dataset(dict(enumerate("abcd", 1)), pictures)
+    source, rng = EpisodeSource(model, dataset, tmp_path, None, even_classes=False), np.random.default_rng(0)
+    drawn = np.bincount([source.draw(rng, 1).class_id for _ in range(3000)])[1:] / 3000
+    assert drawn == pytest.approx([1 / 3, 1 / 6, 1 / 6, 1 / 3], abs=0.025)
+
+
+def test_a_share_of_the_schedule_keeps_the_stages_in_proportion(own_set, tmp_path, monkeypatch):
+    """On cached features, too, the base learner's remembered answers give the weights that fresh ones do."""
+    pictures = len(open_dataset(own_set, "train").pictures)
+    settings = Settings(own_set, "pcnet-vgg16", size=32, random_backbone=True, cache=True, schedule=0.01)
+    remembered = train(settings, tmp_path / "a.pth")
+    stages = Counter(json.loads(line)["stage"] for line in (tmp_path / "a.loss.jsonl").read_text().splitlines())
+    assert stages == {"base learner": math.ceil(pictures / 12), "head": 2 * math.ceil(pictures / 4)}
+    monkeypatch.setattr("fsseg.train.cache.DerivedFeatures.of", lambda *_: {})
+    fresh = train(settings, tmp_path / "b.pth").build().state_dict()
+    torch.testing.assert_close(remembered.build().state_dict(), fresh, atol=1e-4, rtol=1e-3)
 
 
 def test_an_untrained_pcnet_s_logits_depend_on_its_features():

@@ -18,6 +18,12 @@ from fsseg.io.datasets import FOLDS
 @click.option("--fold", type=click.IntRange(0, FOLDS - 1), help="Leave out this fold's test classes.")
 @click.option("--size", type=POSITIVE, help="The side that pictures are resized to.")
 @click.option("--steps", type=POSITIVE, help="Steps in each stage.")
+@click.option(
+    "--schedule",
+    type=click.FloatRange(0, 100, min_open=True),
+    default=1.0,
+    help="Multiply each stage's steps, so that they keep their proportions: 0.1 is a tenth of the run.",
+)
 @click.option("--batch-size", type=POSITIVE, help="Episodes a step, over all processes.")
 @click.option("--shots", type=click.IntRange(1, 10), help="Shots in every episode.")
 @click.option("--even-classes", is_flag=True, help="Draw rare classes as often as common ones, as pcnet-lite does.")

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +65,25 @@ class FeatureCache:
         device = self._backbone.mean.device
         with torch.no_grad(), torch.autocast(device.type, self._autocast, enabled=self._autocast is not None):
             return self._backbone(torch.tensor(pixels, device=device).float())
+
+
+class DerivedFeatures:
+    """What a frozen module makes of cached views. It is small, and is kept in memory."""
+
+    def __init__(self, derive: Callable[[Tensors], Tensors]) -> None:
+        self._derive = derive
+        self._known: dict[Path, Tensors] = {}
+
+    @torch.no_grad()
+    def of(self, entries: Sequence[Entry], features: Tensors) -> Tensors:
+        """`features` are the entries' own, each [B, ...]. So is the result."""
+        views = []
+        for index, entry in enumerate(entries):
+            known = self._known.get(entry) if isinstance(entry, Path) else None
+            views.append(known or self._derive({name: value[index, None] for name, value in features.items()}))
+            if isinstance(entry, Path):
+                self._known[entry] = views[-1]
+        return {name: torch.cat([view[name] for view in views]) for name in views[0]}
 
 
 class CachedBackend:

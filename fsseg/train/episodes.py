@@ -1,6 +1,7 @@
 """Drawing training episodes, and turning them into batches of features."""
 
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -59,15 +60,16 @@ class EpisodeSource:
     ) -> None:
         """`invented` and `distracted` are the shares of episodes with an invented class, and with a distractor.
 
-        Without `even_classes`, a class comes up as often as its pictures do.
+        Without `even_classes`, a class comes up as the papers draw it: a picture first, then one of its classes.
         """
         self._model, self._pictures, self._members = model, dataset.pictures, trainable_classes(dataset)
         self._of_any_size = {
             class_id: [index for index, picture in enumerate(dataset.pictures) if class_id in picture.areas]
             for class_id in self._members
         }
-        counts = np.array([len(indices) for indices in self._members.values()])
-        self._class_probabilities = None if even_classes else counts / counts.sum()
+        classes_in = Counter(index for indices in self._members.values() for index in indices)
+        shares = np.array([sum(1 / classes_in[index] for index in indices) for indices in self._members.values()])
+        self._class_probabilities = None if even_classes else shares / shares.sum()
         self.invented, self.distracted = invented, distracted
         self._inventors = [
             index

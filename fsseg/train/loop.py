@@ -7,6 +7,7 @@ import torch
 from torch import distributed, nn
 
 from fsseg.models.base import FewShotModel, Tensors
+from fsseg.train.cache import DerivedFeatures
 from fsseg.train.episodes import EpisodeSource
 from fsseg.train.feed import StepEpisodes
 from fsseg.train.stage import Batch, Stage
@@ -54,9 +55,13 @@ class StageRun:
 
     def steps(self, source: EpisodeSource, seed: tuple[int, ...], workers: int = 0) -> Iterator[dict[str, float]]:
         """Run the steps that are left, and yield each one's losses."""
+        derived = DerivedFeatures(self.stage.derive) if self.stage.derive and not source.augments else None
         for step_seed, episodes in StepEpisodes(source, self.stage, seed).starting_at(self.done, workers):
             torch.manual_seed(step_seed)
-            losses = self._step(source.batch(episodes))
+            batch = source.batch(episodes)
+            if derived:
+                batch.query.update(derived.of([episode.query.source for episode in episodes], batch.query))
+            losses = self._step(batch)
             self.done += 1
             yield losses
 

@@ -119,7 +119,8 @@ def _pcnet(model: PCNet, dataset: Dataset) -> Recipe:
     batch_size = 8 if coco else 4
     steps = _steps(dataset, epochs=50 if coco else 200, batch_size=batch_size)
     optimizer = _sgd(_parameters(head), 10 * rate)  # BAM trains all that is new at ten times the listed rate
-    stages.append(Stage("head", head, steps, batch_size, optimizer, partial(pcnet_losses, model)))
+    derive = model.base_features if model.config.base_learner else None
+    stages.append(Stage("head", head, steps, batch_size, optimizer, partial(pcnet_losses, model), derive=derive))
     return Recipe(stages, cache=False)
 
 

@@ -5,7 +5,7 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -34,6 +34,7 @@ from fsseg.train.stage import Stage
 
 log = logging.getLogger("fsseg")
 SAVE_SECONDS = 60.0
+Watcher = Callable[[FewShotModel, StageRun], None]  # called after each step
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,10 @@ class Settings:
     cache: bool | None = None
     bf16: bool = False  # on a CPU; CUDA always trains in mixed precision
     seed: int = 0
+    schedule: float = 1.0  # times each stage's steps
 
 
-def train(settings: Settings, out: Path, threads: int | None = None) -> Checkpoint:
+def train(settings: Settings, out: Path, threads: int | None = None, watch: Watcher | None = None) -> Checkpoint:
     """Train, and write the checkpoint to `out`. The same call takes up a run that was broken off."""
     if out.is_dir():
         raise FssegError(f"{out} is a folder. Name the checkpoint's file, such as pcnet.pth.")
@@ -79,7 +81,7 @@ def train(settings: Settings, out: Path, threads: int | None = None) -> Checkpoi
             console=Console(stderr=True),
             disable=not leader,
         ) as progress:
-            return _Run(model, dataset, settings, out, progress, leader).finish(start)
+            return _Run(model, dataset, settings, out, progress, leader).finish(start, watch)
 
 
 class _Run:
@@ -116,7 +118,7 @@ class _Run:
         self.history: list[dict[str, Any]] = []
         self.saved_at = -SAVE_SECONDS  # the first step saves, which shows early that `out` can be written
 
-    def finish(self, start: FewShotModel | None) -> Checkpoint:
+    def finish(self, start: FewShotModel | None, watch: Watcher | None) -> Checkpoint:
         """`start` is the model that is being fine-tuned, as it was."""
         settings, resumed = self.settings, self._resume()
         stages = adjusted_stages(self.recipe, settings)
@@ -124,7 +126,7 @@ class _Run:
             run = StageRun(self.model, stage, self.autocast)
             if number == resumed.get("stage"):
                 run.load_state_dict(resumed["run"])
-            self._run_stage(run, number)
+            self._run_stage(run, number, watch)
         kept, head = self.model, stages[-1]
         if self.leader and start and self.aside:
             kept = self.aside.choose(start, self._candidates(start, head), self.source.cache)
@@ -151,7 +153,7 @@ class _Run:
         self.history = json.loads(found[0].training["history"])
         return found[0].training
 
-    def _run_stage(self, run: StageRun, number: int) -> None:
+    def _run_stage(self, run: StageRun, number: int, watch: Watcher | None) -> None:
         name = run.stage.name
         # A GPU leaves the CPU's threads free to prepare its pictures.
         workers = torch.get_num_threads() if run.device.type == "cuda" else 0
@@ -160,6 +162,8 @@ class _Run:
             for losses in run.steps(self.source, (self.settings.seed, number), workers):
                 self.history.append({"stage": name, "step": run.done, **losses})
                 self.progress.update(task, completed=run.done, loss=f"loss {sum(losses.values()):.3f}")
+                if watch:
+                    watch(self.model, run)
                 if run.done == run.stage.steps or monotonic() - self.saved_at > SAVE_SECONDS:
                     self._save_progress(run, number)
         except FloatingPointError as error:
@@ -204,7 +208,11 @@ def adjusted_stages(recipe: Recipe, settings: Settings) -> list[Stage]:
     if settings.shots:
         head = replace(head, shots=(settings.shots,))
     return [
-        replace(stage, steps=settings.steps or stage.steps, batch_size=settings.batch_size or stage.batch_size)
+        replace(
+            stage,
+            steps=max(1, round(settings.schedule * (settings.steps or stage.steps))),
+            batch_size=settings.batch_size or stage.batch_size,
+        )
         for stage in (*earlier, head)
     ]
 

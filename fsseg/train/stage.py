@@ -34,3 +34,4 @@ class Stage:
     losses: Callable[[Batch], Tensors]  # weighted scalar terms by name; the loop minimises their sum
     shots: tuple[int, ...] = (1,)  # each step draws one of these; 0 gives a batch of queries alone
     warmup: int = 0  # steps, and at most a tenth of them all
+    derive: Callable[[Tensors], Tensors] | None = None  # more query features, by frozen modules; worth remembering
