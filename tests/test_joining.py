@@ -22,6 +22,8 @@ def row_of_squares(count):
     [
         pytest.param(2, 0.70, 0.80, 1, id="two halves"),
         pytest.param(2, 0.70, 0.75, 2, id="two of a kind"),
+        pytest.param(2, 0.91, 0.96, 1, id="two halves of a thing that looks much the same in part"),
+        pytest.param(2, 0.95, 0.96, 2, id="two of a kind, each just like the shots"),
         pytest.param(3, 0.70, 0.80, 3, id="three of a kind, which look better together"),
         pytest.param(3, 0.80, 0.95, 1, id="three thirds"),
         pytest.param(20, 0.80, 0.95, 1, id="a thing cut into many pieces"),

@@ -13,6 +13,7 @@ MOST_GROUPS = 3  # in a frame, the largest; each takes up to three runs of the c
 # What the whole must gain in likeness over its two largest pieces: the first if one is a chip, the second if they
 # are equals, as two things of a kind are.
 GAIN_FOR_A_CHIP, GAIN_FOR_EQUALS = -0.04, 0.07
+MOST_GAIN = 0.5  # of the whole's distance from its exemplar: close to a likeness of 1, there is little left to gain
 
 
 def join_pieces(
@@ -31,7 +32,7 @@ def join_pieces(
         descriptors = [describe(each.region) for each in (whole, pieces[0])]
         own, largest = map(namer.likeness, descriptors)
         ratio = pieces[1].region.area / pieces[0].region.area
-        needed = GAIN_FOR_A_CHIP + (GAIN_FOR_EQUALS - GAIN_FOR_A_CHIP) * ratio
+        needed = min(GAIN_FOR_A_CHIP + (GAIN_FOR_EQUALS - GAIN_FOR_A_CHIP) * ratio, MOST_GAIN * (1 - own))
         # A heap also gains on its pieces, by being larger and sharper, but stays unlike any one thing. So the more of
         # the whole lies in pieces that are not described, the nearer it must itself come to an exemplar.
         needed += (1 - own) * sum(each.region.area for each in pieces[2:]) / whole.region.area
