@@ -9,8 +9,8 @@ torch = pytest.importorskip("torch")
 
 from fsseg.models.blocks import Resample, weighted_mean  # noqa: E402
 from fsseg.models.lite_concept import ridge_direction, summarise  # noqa: E402
-from fsseg.models.pcnet import PSPNet  # noqa: E402
 from fsseg.models.presets import build_model, preset_config, without_modules  # noqa: E402
+from fsseg.models.pspnet import PSPNet  # noqa: E402
 from fsseg.train import losses, recipes  # noqa: E402
 from fsseg.train.stage import Batch  # noqa: E402
 
@@ -118,7 +118,9 @@ def test_the_base_learner_is_pspnet(grid):
         for level, bins in zip(net.pyramid, (1, 2, 3, 6), strict=True)
     ]
     enlarged = [functional.interpolate(each, grid, mode="bilinear", align_corners=True) for each in pooled]
-    np.testing.assert_allclose(net(deep), net.head(torch.cat([deep, *enlarged], dim=1)), atol=1e-6)
+    conv, norm, relu = net.head[0]
+    fused = relu(norm(functional.conv2d(torch.cat([deep, *enlarged], dim=1), conv.weight, padding=1)))
+    np.testing.assert_allclose(net(deep), net.head[1:](fused), atol=1e-6)
 
 
 def test_the_base_learner_s_loss(constant_base, batch):

@@ -5,7 +5,6 @@ Shapes: N concepts, V views, a G x G grid, M x M masks.
 """
 
 from dataclasses import dataclass
-from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +14,6 @@ from fsseg.kernels.reference import l2_normalize
 from fsseg.limits import MAX_SHOTS
 from fsseg.models.base import ConvNetModel, MaxCosine, ModelConfig, PresenceGate, Tensors
 from fsseg.models.blocks import (
-    Resample,
     ResidualPair,
     as_tokens,
     average_shots,
@@ -27,6 +25,7 @@ from fsseg.models.blocks import (
     rescale,
     weighted_mean,
 )
+from fsseg.models.pspnet import PSPNet
 
 COSINE_SCALE = 10.0  # a softmax of raw cosines never passes 0.88
 
@@ -156,37 +155,3 @@ class Decoder(nn.Module):
         merged = self.merge(guided)
         whole = self.whole(merged.mean((2, 3), keepdim=True)).expand_as(merged)
         return self.head(torch.cat([whole, *(rate(merged) for rate in self.rates)], dim=1))
-
-
-class PSPNet(nn.Module):
-    """The base learner: [B, channels, G, G] to the logits of the background and each base class.
-
-    PSPNet enlarges the pooled bins, joins them to the features, and convolves the lot. Both steps are linear, so here
-    the bins meet their part of the kernel first and are enlarged after. The result is the same, for half the work,
-    and for a third of it in training.
-    """
-
-    BINS = (1, 2, 3, 6)
-
-    def __init__(self, channels: int, width: int, grid: int, classes: int) -> None:
-        super().__init__()
-
-        def normed(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
-            conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
-            return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU())
-
-        self.pyramid = nn.ModuleList(
-            nn.Sequential(Resample.pooling(grid, bins), normed(channels, channels // 4, 1)) for bins in self.BINS
-        )
-        self.head = nn.Sequential(normed(2 * channels, width, 3), nn.Dropout2d(0.1), nn.Conv2d(width, classes, 1))
-        self.enlarge = nn.ModuleList(Resample.enlarging_taps(bins, grid) for bins in self.BINS)
-
-    def forward(self, deep: Tensor) -> Tensor:
-        (conv, norm, relu), dropout, classify = cast(Any, self.head)
-        channels = deep.shape[1]
-        own, *kernels = conv.weight.split([channels, *[channels // 4] * len(self.BINS)], dim=1)
-        joined = functional.conv2d(deep, own, padding=1)
-        for level, kernel, enlarge in zip(self.pyramid, kernels, self.enlarge, strict=True):
-            taps = functional.conv_transpose2d(level(deep), kernel.transpose(0, 1), stride=3)  # [B, width, 3b, 3b]
-            joined = joined + enlarge(taps)
-        return classify(dropout(relu(norm(joined))))

@@ -15,9 +15,9 @@ class Cast(nn.Module):
         super().__init__()
         self.layer, self.dtype = layer.to(dtype), dtype
 
-    def forward(self, values: Tensor) -> Tensor:
-        result: Tensor = self.layer(values.to(self.dtype))
-        return result.to(values.dtype)
+    def forward(self, *inputs: Tensor) -> Tensor:
+        result: Tensor = self.layer(*(values.to(self.dtype) for values in inputs))
+        return result.to(inputs[0].dtype)
 
 
 def to_fp16(model: FewShotModel) -> FewShotModel:
