@@ -13,18 +13,15 @@ from fsseg.models.blocks import as_tokens, rescale, weighted_mean
 class PrototypeMatching(ConvNetModel):
     """Each position goes to the nearer, by cosine, of the shots' object and background prototypes."""
 
-    def __init__(self, config: ModelConfig, feature: str) -> None:
-        super().__init__(config, pretrained=True, deep=True)
-        self.feature = feature
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config, pretrained=True, deep=False)
 
     def support(self, features: Tensors, masks: Tensor) -> Tensors:
         shares = self.to_grid(masks).transpose(1, 2).flatten(2)
-        return {"prototypes": l2_normalize(weighted_mean(as_tokens(features[self.feature]).flatten(1, 2), shares))}
+        return {"prototypes": l2_normalize(weighted_mean(as_tokens(features["middle"]).flatten(1, 2), shares))}
 
     def query(self, features: Tensors, concept: Tensors) -> Tensors:
-        inside, outside = torch.einsum(
-            "nkc,chw->knhw", concept["prototypes"], l2_normalize(features[self.feature][0], 0)
-        )
+        inside, outside = torch.einsum("nkc,chw->knhw", concept["prototypes"], l2_normalize(features["middle"][0], 0))
         return {"logits": self.to_masks(10 * (inside.float() - outside)), "score": torch.ones(1)}
 
 

@@ -1,113 +1,140 @@
-"""PCNet and IPRNet on fold 0, shrunk to fit a CPU: through their bundles, and with each module off."""
+"""PCNet and IPRNet on fold 0 of PASCAL-5i, with one shot, after a small share of the default schedule."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
-import torch
+from matplotlib.figure import Figure
 from torch import Tensor, nn
 
 from benchmarks.baselines import PrototypeMatching
-from benchmarks.common import WORK, data_option, exported
-from benchmarks.records import record, trial_option
+from benchmarks.common import IMAGES, WORK, data_option, exported
+from benchmarks.records import record, results, trial_option
 from fsseg import Segmenter
-from fsseg.eval.episodes import Episode, draw_episodes, read_episodes
+from fsseg.eval.episodes import draw_episodes, read_episodes
 from fsseg.eval.protocol import run_episodes, summarise
 from fsseg.io.datasets import open_dataset
 from fsseg.models.base import FewShotModel
-from fsseg.models.presets import build_model, without_modules
-from fsseg.train.cache import CachedBackend, FeatureCache, default_cache_folder
-from fsseg.train.episodes import EpisodeSource
+from fsseg.models.checkpoint import Checkpoint
+from fsseg.models.presets import preset_config
+from fsseg.train.cache import CachedBackend
 from fsseg.train.loop import StageRun
-from fsseg.train.recipes import recipe_for
-from fsseg.train.run import Settings, adjusted_stages, train
+from fsseg.train.run import Settings, train
 
-SIZE, STEPS, BATCH_SIZE, PERSON_EPISODES = 153, 500, 4, 100
-TRIAL_SIZE, TRIAL_STEPS, TRIAL_EPISODES = 41, 1, 2
-PERSON = 15
-MODULES = {
-    "pcnet-r50": ["prior", "self-distillation", "base-learner", "ensemble", "self-support"],
-    "iprnet-r50": ["relation-loss", "similarity-maps", "multi-scale", "respective-classifiers"],
-}
+PRESETS = ("pcnet-r50", "iprnet-r50")
+SIZE, SCHEDULE = 241, 0.03
+SNAPSHOTS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)  # shares of the head's steps
+TRIAL, TRIAL_EPISODES = {"size": 41, "steps": 1, "batch_size": 2}, 2
+PERSON, PERSON_EPISODES = 15, 100
+PUBLISHED = 67.8  # PCNet's, on this fold
+preset_argument = click.argument("preset", type=click.Choice(PRESETS))
 
 
 class Remembered(nn.Module):
-    """The trained base learner is frozen and its inputs are cached, so each of its answers is needed once."""
+    """One trained base learner for several heads. Its inputs are cached, so each of its answers is needed once."""
 
     def __init__(self, base_learner: nn.Module) -> None:
         super().__init__()
         self.base_learner, self.answers = base_learner, {}
 
     def forward(self, deep: Tensor) -> Tensor:
-        keys = [picture[:16].numpy().tobytes() for picture in deep]
-        for key, picture in zip(keys, deep, strict=True):
-            if key not in self.answers:
-                self.answers[key] = self.base_learner(picture[None])[0]
-        return torch.stack([self.answers[key] for key in keys])
+        key = deep[:, :16].numpy().tobytes()
+        if key not in self.answers:
+            self.answers[key] = self.base_learner(deep)
+        return self.answers[key]
 
 
-@click.command(help=__doc__)
+def score(segmenter: Segmenter, data: Path, trial: bool, person: bool = False) -> dict[str, Any]:
+    voc = open_dataset(data / "voc", "val")
+    if person:
+        episodes = draw_episodes(voc, [PERSON], PERSON_EPISODES, shots=1, seed=0)
+    else:
+        episodes = read_episodes(data / "voc" / "episodes" / "fold0.csv", voc)
+    present = [replace(episode, absent=None) for episode in episodes[: TRIAL_EPISODES if trial else None]]
+    summary = summarise(list(run_episodes(segmenter, voc, present, shots=1)), voc)
+    return {key: summary[key] for key in ("miou", "fb_iou", "classes")}
+
+
+def checkpoint_path(name: str, trial: bool) -> Path:
+    return WORK / f"papers{'-trial' * trial}" / f"{name}.pth"
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    pass
+
+
+@main.command()
 @data_option
-@click.argument("preset", type=click.Choice(list(MODULES)))
-@click.option("--ablations/--no-ablations", default=True)
-@click.option("--bf16", is_flag=True, help="Mixed precision, for a CPU that has bfloat16.")
+@preset_argument
 @trial_option
-def main(data: Path, preset: str, ablations: bool, bf16: bool, trial: bool) -> None:
-    size, steps, count = (TRIAL_SIZE, TRIAL_STEPS, TRIAL_EPISODES) if trial else (SIZE, STEPS, None)
-    voc, path, autocast = data / "voc", WORK / f"{preset}{'-trial' * trial}.pth", torch.bfloat16 if bf16 else None
-    settings = Settings(voc, preset, 0, size, steps, BATCH_SIZE, even_classes=True, cache=True, bf16=bf16)
-    checkpoint, validation = train(settings, path), open_dataset(voc, "val")
-    torch.set_flush_denormal(True)
-    episodes = read_episodes(voc / "episodes" / "fold0.csv", validation)[:count]
-    episodes = [replace(episode, absent=None) for episode in episodes]
+def run(data: Path, preset: str, trial: bool) -> None:
+    """Train, and keep the head at several steps on the way. Run it again to resume."""
 
-    def cached(model: FewShotModel) -> Segmenter:
-        return Segmenter(CachedBackend(model, FeatureCache(model.backbone, default_cache_folder(), autocast)))
+    def snapshot(model: FewShotModel, stage_run: StageRun) -> None:
+        stage, done = stage_run.stage, stage_run.done
+        if stage.name == "head" and done in (math.ceil(share * stage.steps) for share in SNAPSHOTS):
+            Checkpoint.of(model).save(checkpoint_path(f"{preset}-step-{done}", trial))
 
-    def score(segmenter: Segmenter, episodes: list[Episode] = episodes) -> dict[str, Any]:
-        summary = summarise(list(run_episodes(segmenter, validation, episodes, shots=1)), validation)
-        return {key: summary[key] for key in ("miou", "fb_iou", "classes")}
+    settings = Settings(data / "voc", preset, 0, SIZE, cache=True, schedule=SCHEDULE)
+    train(replace(settings, **TRIAL) if trial else settings, checkpoint_path(preset, trial), watch=snapshot)
 
-    def keep(key: str, value: object) -> None:
-        record("papers", key, value, trial)
 
-    for feature in ("middle", "deep"):
-        keep(f"untrained prototypes, {feature}", score(cached(PrototypeMatching(checkpoint.config, feature))))
-    keep(f"{preset}, bundle", score(Segmenter(exported(path).folder, "cpu", torch.get_num_threads())))
-    if not ablations:
-        return
-
-    # Only the head's stage is run again, on the same episodes. The base learner is the one trained above.
-    training, whole = open_dataset(voc, "train"), checkpoint.build()
-    training = training.without(training.fold_classes(0))
-    if hasattr(whole, "base_learner"):
-        whole.base_learner = Remembered(whole.base_learner)
-
-    def retrained(*off: str, even_classes: bool = True) -> Segmenter:
-        torch.manual_seed(0)
-        model = build_model(without_modules(checkpoint.config, off))
-        source = EpisodeSource(whole, training, default_cache_folder(), autocast, even_classes=even_classes)
+@main.command()
+@data_option
+@preset_argument
+@trial_option
+def curve(data: Path, preset: str, trial: bool) -> None:
+    """Score the heads that `run` kept. No score chooses anything."""
+    pattern, scores, base_learner = checkpoint_path(f"{preset}-step-*", trial), {}, None
+    for path in pattern.parent.glob(pattern.name):
+        model = Checkpoint.load(path).build()
         if hasattr(model, "base_learner"):
-            model.base_learner = whole.base_learner
-        stage = adjusted_stages(recipe_for(model, training), settings)[-1]
-        for _ in StageRun(model, stage, autocast).steps(source, (0, len(recipe_for(whole, training).stages) - 1)):
-            pass
-        return cached(model)
+            model.base_learner = base_learner = base_learner or Remembered(model.base_learner)
+        scores[int(path.stem.rpartition("-")[2])] = score(Segmenter(CachedBackend(model)), data, trial)["miou"]
+    record("papers", f"{preset}, by steps", dict(sorted(scores.items())), trial)
 
-    keep(f"{preset}, whole", score(cached(whole)))
-    for module in MODULES[preset]:
-        keep(f"{preset}, without {module}", score(retrained(module)))
-    if preset == "pcnet-r50":
-        drawn = draw_episodes(validation, [PERSON], count or PERSON_EPISODES, shots=1, seed=0)
-        people = [replace(each, absent=None) for each in drawn]
-        segmenters = {
-            "classes as often as their pictures": retrained(even_classes=False),
-            "even classes": cached(whole),
-            "untrained prototypes": cached(PrototypeMatching(checkpoint.config, "middle")),
-        }
-        scores = {name: [score(each, people)["miou"], score(each)["miou"]] for name, each in segmenters.items()}
-        keep("a base class", {"columns": ["person", "fold 0"], **scores})
+
+@main.command()
+@data_option
+@preset_argument
+@click.option("--threads", default=2)
+@trial_option
+def bundle(data: Path, preset: str, threads: int, trial: bool) -> None:
+    """Score what `run` trained through its bundle, on the fold and on person, which is a base class."""
+    with Segmenter(exported(checkpoint_path(preset, trial)).folder, "cpu", threads) as segmenter:
+        record("papers", f"{preset}, bundle", score(segmenter, data, trial), trial)
+        record("papers", f"{preset}, person", score(segmenter, data, trial, person=True)["miou"], trial)
+
+
+@main.command()
+@data_option
+@trial_option
+def untrained(data: Path, trial: bool) -> None:
+    """Score prototype matching on the features that both models match by."""
+    config = preset_config("iprnet-r50", size=TRIAL["size"] if trial else SIZE)
+    segmenter = Segmenter(CachedBackend(PrototypeMatching(config)))
+    record("papers", "untrained", score(segmenter, data, trial), trial)
+    record("papers", "untrained, person", score(segmenter, data, trial, person=True)["miou"], trial)
+
+
+@main.command()
+def plot() -> None:
+    """Draw the recorded scores against steps."""
+    figures, figure = results("papers"), Figure(figsize=(6, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for preset in PRESETS:
+        if scores := figures.get(f"{preset}, by steps"):
+            axes.plot([int(step) for step in scores], list(scores.values()), marker="o", label=preset)
+    axes.axhline(PUBLISHED, color="grey", linestyle="--", label="PCNet, as published")
+    axes.axhline(figures["untrained"]["miou"], color="grey", linestyle=":", label="untrained matching")
+    axes.set(xlabel="steps of the head", ylabel="mIoU, fold 0, one shot")
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.legend()
+    figure.savefig(IMAGES / "papers.png", dpi=110)
 
 
 if __name__ == "__main__":
