@@ -6,14 +6,14 @@ from torch.nn import functional
 
 from fsseg.kernels.reference import l2_normalize
 from fsseg.models.backbones import Dino
-from fsseg.models.base import ConvNetModel, FewShotModel, ModelConfig, Tensors
+from fsseg.models.base import ConvNetConfig, ConvNetModel, FewShotModel, ModelConfig, Tensors
 from fsseg.models.blocks import as_tokens, rescale, weighted_mean
 
 
 class PrototypeMatching(ConvNetModel):
     """Each position goes to the nearer, by cosine, of the shots' object and background prototypes."""
 
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ConvNetConfig) -> None:
         super().__init__(config, pretrained=True, deep=False)
 
     def support(self, features: Tensors, masks: Tensor) -> Tensors:

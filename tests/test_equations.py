@@ -8,6 +8,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from fsseg.models.blocks import Resample, weighted_mean  # noqa: E402
+from fsseg.models.conditioning import MEASURED_BATCHES, Standardise  # noqa: E402
 from fsseg.models.lite_concept import ridge_direction, summarise  # noqa: E402
 from fsseg.models.presets import build_model, preset_config, without_modules  # noqa: E402
 from fsseg.models.pspnet import PSPNet  # noqa: E402
@@ -83,7 +84,7 @@ def test_the_decoder_is_guided_by_the_shots_mean_prototype_and_the_prior(pcnet, 
     masks[:, 0, 0] = 1  # the second view is a counter-example
     with pcnet.decoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
         pcnet.query(batch.query, pcnet.support(batch.support, masks))
-    weight = pcnet.project_support[0][0].weight[:, :, 0, 0].numpy()
+    weight = pcnet.project_support[0][0].weight[:, :, 0, 0].numpy() / sqrt(1.01)  # an unmeasured variance, floored
     prototype = (weight @ batch.support["middle"][1, 0].flatten(1).numpy()).clip(0).mean(1)
     best = cosines(batch.query["deep"][1].flatten(1).T.numpy(), batch.support["deep"][1, 0].flatten(1).T.numpy()).max(1)
     np.testing.assert_allclose(seen[0][1, 8:16, 3, 1], prototype, rtol=0.02)  # border cells weigh a little less
@@ -144,6 +145,25 @@ def test_base_classes_join_the_background_unless_they_are_the_taught_thing(const
         np.testing.assert_allclose(outputs["merged_logits"].exp(), expected, rtol=1e-3)
 
 
+def test_in_training_the_base_learner_answers_as_if_the_episode_s_class_were_new(constant_base, batch):
+    """Without class 5, the other shares are of 82%; without class 2, of 70%."""
+    base = constant_base.as_if_novel(batch.query, tensor([1, 0]))["base"][:, :, 2, 2]
+    assert base[0, [0, 2]].tolist() == near([0.3 / 0.82, 0.02 / 0.82])
+    assert base[1, [1, 2]].tolist() == near([0.18 / 0.7, 0.02 / 0.7])
+
+
+def test_features_are_standardised_by_the_first_batches_and_never_by_their_own():
+    """The channels' means are 3 and -10, and their variances 4 and 100. A hundredth of their mean, 52, is added."""
+    torch.manual_seed(0)
+    standardise, probe = Standardise(2), tensor([5.0, 10]).view(1, 2, 1, 1)
+    for shift in [0] * MEASURED_BATCHES + [1000]:
+        standardise(torch.randn(8, 2, 20, 20) * tensor([2, 10]).view(2, 1, 1) + tensor([3, -10]).view(2, 1, 1) + shift)
+    for training in (True, False):
+        assert standardise.train(training)(probe).flatten().tolist() == pytest.approx(
+            [2 / sqrt(4.52), 20 / sqrt(100.52)], rel=0.01
+        )
+
+
 def test_the_ensemble_starts_as_the_decoder_alone(pcnet):
     assert pcnet.suppress_base(tensor([[[1.5]]]), tensor([[[0.9]]])).item() == near(1.5)
 
@@ -157,7 +177,8 @@ def test_the_self_support_prediction(pcnet):
 
 def test_pcnet_s_total(pcnet, batch):
     """Eq. 15."""
-    outputs = pcnet.query(batch.query, pcnet.support(batch.support, batch.support_masks, tensor([1, 0])))
+    query = pcnet.as_if_novel(batch.query, tensor([1, 0]))
+    outputs = pcnet.query(query, pcnet.support(batch.support, batch.support_masks, tensor([1, 0])))
     truth = weighted_mean(outputs["tokens"], pcnet.to_grid(batch.query_masks[:, :1]).flatten(2))[:, 0]
     distillation = losses.self_distillation(pcnet.shot_prototypes(batch.support, batch.support_masks), truth)
     assert {name: term.item() for name, term in recipes.pcnet_losses(pcnet, batch).items()} == {
@@ -183,7 +204,8 @@ def test_iprnet_s_similarity_maps(batch, training):
     concept = model.support(batch.support, batch.support_masks)
     with model.multi_scale.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
         model.query(batch.query, concept)
-    expected = cosines(concept["prototypes"][0].numpy(), model.project(batch.query["middle"])[0].flatten(1).T.numpy())
+    projected = model.project(model.standardise.eval()(batch.query["middle"]))
+    expected = cosines(concept["prototypes"][0].numpy(), projected[0].flatten(1).T.numpy())
     np.testing.assert_allclose(seen[0][0, 16:].flatten(1), expected, atol=1e-5)
 
 

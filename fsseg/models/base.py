@@ -11,6 +11,7 @@ from fsseg.geometry.resize import TAPS, average_taps
 from fsseg.kernels.dispatch import max_cosine
 from fsseg.models.backbones import Backbone, ConvNet
 from fsseg.models.blocks import Resample
+from fsseg.models.conditioning import Standardise
 from fsseg.models.splitter import Splitter
 
 Tensors = dict[str, Tensor]
@@ -25,6 +26,12 @@ class ModelConfig:
     backbone: str  # its name in timm
     size: int  # side of the pictures that the backbone sees
     classes: tuple[int, ...] = ()  # the ids of the classes that it was trained on
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvNetConfig(ModelConfig):
+    width: int = 256
+    standardisation: bool = True  # of the features that are matched
 
 
 class FewShotModel(nn.Module, ABC):
@@ -102,10 +109,11 @@ class ConvNetModel(FewShotModel):
     backbone: ConvNet
     concepts_per_pass = 4
 
-    def __init__(self, config: ModelConfig, pretrained: bool, deep: bool) -> None:
+    def __init__(self, config: ConvNetConfig, pretrained: bool, deep: bool) -> None:
         super().__init__()
         self.config = config
         self.backbone = backbone = ConvNet(config.backbone, config.size, pretrained, deep)
+        self.standardise = Standardise(backbone.middle_channels) if config.standardisation else nn.Identity()
         self.mask_size = 2 * backbone.grid
         self.to_masks, self.to_grid = Resample.between(
             backbone.grid, self.mask_size, config.size, backbone.corner_aligned

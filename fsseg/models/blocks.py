@@ -95,17 +95,6 @@ def conv_relu(inputs: int, outputs: int, kernel: int = 1, dilation: int = 1) -> 
     return nn.Sequential(conv, nn.ReLU())
 
 
-def he_initialise(*modules: nn.Module) -> None:
-    """Start each `conv_relu` in them so that it keeps its input's variance.
-
-    PyTorch's own start divides it by six at each layer. After seven, the logits no longer depend on the picture, and
-    SGD stalls on "all background".
-    """
-    for layer in (layer for module in modules for layer in module.modules()):
-        if isinstance(layer, nn.Conv2d) and layer.bias is None:
-            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-
-
 def copy_what_fits(old: nn.Module, new: nn.Module) -> None:
     """Give `new` each tensor of `old` that has the same name and shape there."""
     shapes = {name: value.shape for name, value in new.state_dict().items()}

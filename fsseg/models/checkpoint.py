@@ -12,7 +12,7 @@ import torch
 
 from fsseg.errors import FssegError
 from fsseg.formats.files import PathLike, write_atomically
-from fsseg.formats.versions import Format
+from fsseg.formats.versions import Document, Format
 from fsseg.models.backbones import tensors_digest
 from fsseg.models.base import FewShotModel, ModelConfig, Tensors
 from fsseg.models.presets import PRESETS, build_model, preset_config
@@ -20,7 +20,18 @@ from fsseg.models.splitter import Splitter
 from fsseg.spec import Signature
 from fsseg.weights import splitter_path
 
-FORMAT = Format("fsseg-checkpoint")
+
+def _to_version_2(stored: Document) -> Document:
+    """Switch off the modules that version 1's PCNet and IPRNet lack. The tensors, and so the fingerprint, stay."""
+    match stored:
+        case {"config": {"preset": "pcnet-r50" | "pcnet-vgg16"} as config}:
+            return stored | {"config": {**config, "standardisation": False, "shared_projection": False}}
+        case {"config": {"preset": "iprnet-r50" | "iprnet-r101"} as config}:
+            return stored | {"config": {**config, "standardisation": False}}
+    return stored
+
+
+FORMAT = Format("fsseg-checkpoint", (_to_version_2,))
 # Names are part of the fingerprint, so a module that is renamed keeps its old name in the file.
 STORED_PREFIXES = {"gate.mlp.": "gate.bend."}
 WRAPPER_PREFIXES = re.compile(r"^(module\.|_orig_mod\.)+")  # DistributedDataParallel's and torch.compile's

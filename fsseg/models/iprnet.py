@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fsseg.kernels.reference import l2_normalize
-from fsseg.models.base import ConvNetModel, MaxCosine, ModelConfig, PresenceGate, Tensors
+from fsseg.models.base import ConvNetConfig, ConvNetModel, MaxCosine, PresenceGate, Tensors
 from fsseg.models.blocks import (
     Resample,
     ResidualPair,
@@ -19,16 +19,15 @@ from fsseg.models.blocks import (
     classifier,
     conv_relu,
     for_each,
-    he_initialise,
     mask_evidence,
     resize_like,
     weighted_mean,
 )
+from fsseg.models.conditioning import start_comparing, start_projection, start_relu_layers
 
 
 @dataclass(frozen=True, kw_only=True)
-class IPRNetConfig(ModelConfig):
-    width: int = 256
+class IPRNetConfig(ConvNetConfig):
     relation_loss: bool = True
     similarity_maps: bool = True
     multi_scale: bool = True
@@ -49,12 +48,15 @@ class IPRNet(ConvNetModel):
             self.respective = nn.ModuleList(classifier(width, width) for _ in ("object", "background"))
         self.final = classifier(width + 4 * config.respective_classifiers, width)
         self.gate = PresenceGate(9)
-        he_initialise(*(module for module in self.children() if module is not self.backbone))
+        start_relu_layers(*(module for module in self.children() if module is not self.backbone))
+        start_projection(self.project.weight)
+        for merge in self.multi_scale.merge:
+            start_comparing(merge, width)
 
     def view_tokens(self, features: Tensors) -> Tensor:
         """The views' projected features: [N, V, G * G, width]."""
         middle = features["middle"]
-        return as_tokens(self.project(middle.flatten(0, 1))).unflatten(0, middle.shape[:2]).float()
+        return as_tokens(self.project(self.standardise(middle.flatten(0, 1)))).unflatten(0, middle.shape[:2]).float()
 
     def support(self, features: Tensors, masks: Tensor) -> Tensors:
         shares = self.to_grid(masks).flatten(3)  # [N, V, 2, T]
@@ -63,7 +65,7 @@ class IPRNet(ConvNetModel):
         return {"prototypes": average_shots(prototypes.transpose(1, 2), shares.sum(3).transpose(1, 2))}
 
     def query(self, features: Tensors, concept: Tensors) -> Tensors:
-        prototypes, projected = concept["prototypes"], self.project(features["middle"])
+        prototypes, projected = concept["prototypes"], self.project(self.standardise(features["middle"]))
         if self.training:  # the kernel has no gradient, and the projection learns through these maps
             similarity = l2_normalize(prototypes) @ l2_normalize(as_tokens(projected)).transpose(1, 2)
         else:

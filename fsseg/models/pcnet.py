@@ -4,6 +4,7 @@ Equation numbers are the paper's. docs/papers.md lists where this departs from i
 Shapes: N concepts, V views, a G x G grid, M x M masks.
 """
 
+import copy
 from dataclasses import dataclass
 
 import torch
@@ -12,7 +13,7 @@ from torch.nn import functional
 
 from fsseg.kernels.reference import l2_normalize
 from fsseg.limits import MAX_SHOTS
-from fsseg.models.base import ConvNetModel, MaxCosine, ModelConfig, PresenceGate, Tensors
+from fsseg.models.base import ConvNetConfig, ConvNetModel, MaxCosine, PresenceGate, Tensors
 from fsseg.models.blocks import (
     ResidualPair,
     as_tokens,
@@ -20,20 +21,21 @@ from fsseg.models.blocks import (
     classifier,
     conv_relu,
     for_each,
-    he_initialise,
     mask_evidence,
     rescale,
     weighted_mean,
 )
+from fsseg.models.conditioning import start_comparing, start_projection, start_relu_layers
 from fsseg.models.pspnet import PSPNet
 
 COSINE_SCALE = 10.0  # a softmax of raw cosines never passes 0.88
+EPSILON = 1e-6  # keeps a probability's logarithm and reciprocal finite
 
 
 @dataclass(frozen=True, kw_only=True)
-class PCNetConfig(ModelConfig):
-    width: int = 256
+class PCNetConfig(ConvNetConfig):
     prior_positions: int = 3600  # the most object positions that a concept keeps, over all its shots
+    shared_projection: bool = True  # off: support and query each have their own, as in BAM
     prior: bool = True
     self_distillation: bool = True
     base_learner: bool = True
@@ -48,12 +50,14 @@ class PCNet(ConvNetModel):
     def __init__(self, config: PCNetConfig, pretrained: bool = True) -> None:
         super().__init__(config, pretrained, deep=True)
         grid, width = self.backbone.grid, config.width
-        self.project_support, self.project_query = (
-            nn.Sequential(conv_relu(self.backbone.middle_channels, width), nn.Dropout2d(0.5)) for _ in range(2)
-        )
+        # BAM drops half of each side's channels here. Few are then left to compare, and the decoder ignores the shots.
+        self.project_query = project = nn.Sequential(conv_relu(self.backbone.middle_channels, width))
+        start_projection(*project.parameters())
+        self.project_support = project if config.shared_projection else copy.deepcopy(project)
         self.max_cosine = MaxCosine()
         self.decoder = Decoder(2 * width + config.prior, width)
-        he_initialise(self.project_support, self.project_query, self.decoder)
+        start_relu_layers(self.decoder)
+        start_comparing(self.decoder.merge, width)
         if config.base_learner:
             self.base_learner = PSPNet(self.backbone.deep_channels, 2 * width, grid, 1 + len(config.classes))
             self.ensemble = nn.Conv2d(2, 1, 1, bias=False)
@@ -83,9 +87,19 @@ class PCNet(ConvNetModel):
         """Eq. 7. `base`, [B, classes, G, G], is each base class's probability. `query` takes it ready-made, too."""
         return {"base": self.base_learner(features["deep"]).float().softmax(1)[:, 1:]}
 
+    def as_if_novel(self, features: Tensors, base_class: Tensor) -> Tensors:
+        """The queries' features, with `base` as it would be had the base learner not been taught their [N] classes.
+
+        A new thing is often taken for a base class. Unless training shows that too, the ensemble learns to erase it.
+        """
+        base = (features if "base" in features else self.base_features(features))["base"]
+        own = base[torch.arange(len(base)), base_class][:, None]  # [N, 1, G, G]
+        return features | {"base": base / (1 - own).clamp_min(EPSILON)}
+
     def shot_prototypes(self, features: Tensors, masks: Tensor) -> Tensor:
         """Eq. 1 for each view: [N, V, width]."""
-        projected = as_tokens(self.project_support(features["middle"].flatten(0, 1))).unflatten(0, masks.shape[:2])
+        middle = self.standardise(features["middle"].flatten(0, 1))
+        projected = as_tokens(self.project_support(middle)).unflatten(0, masks.shape[:2])
         return weighted_mean(projected.float(), self.to_grid(masks[:, :, :1]).flatten(3))[:, :, 0]
 
     def object_positions(self, deep: Tensor, inside: Tensor) -> Tensor:
@@ -99,7 +113,7 @@ class PCNet(ConvNetModel):
 
     def query(self, features: Tensors, concept: Tensors) -> Tensors:
         prototype = concept["prototype"]  # [N, width]
-        projected = for_each(self.project_query(features["middle"]), prototype)  # [N, width, G, G]
+        projected = for_each(self.project_query(self.standardise(features["middle"])), prototype)  # [N, width, G, G]
         tokens, grid = as_tokens(projected).float(), projected.shape[2:]
         guides = [projected, prototype[:, :, None, None].expand_as(projected)]
         matches = [(l2_normalize(tokens) * l2_normalize(prototype)[:, None]).sum(2)]
@@ -128,7 +142,7 @@ class PCNet(ConvNetModel):
         """Eq. 10, as the log odds of the object against the merged background. All [N, G, G]."""
         probabilities = torch.stack([(-rough).sigmoid(), base], dim=1)
         background = self.ensemble(probabilities)[:, 0].float() if self.config.ensemble else probabilities.sum(1)
-        return (rough.sigmoid() + 1e-6).log() - (background.clamp_min(0) + 1e-6).log()
+        return (rough.sigmoid() + EPSILON).log() - (background.clamp_min(0) + EPSILON).log()
 
     def match_own_prototypes(self, tokens: Tensor, logits: Tensor, prototype: Tensor) -> Tensor:
         """Eq. 12 and 13. tokens: [N, T, width]. logits and the result: [N, T]."""

@@ -69,7 +69,8 @@ def pcnet_losses(model: PCNet, batch: Batch) -> Tensors:
     """Eq. 15."""
     config, masks = model.config, batch.query_masks
     base_class = torch.searchsorted(torch.tensor(config.classes, device=masks.device), batch.classes)
-    outputs = model.query(batch.query, model.support(batch.support, batch.support_masks, base_class))
+    query = model.as_if_novel(batch.query, base_class) if config.base_learner else batch.query
+    outputs = model.query(query, model.support(batch.support, batch.support_masks, base_class))
     terms = {"rough": losses.cross_entropy(model.to_masks(outputs["rough_logits"]).float(), masks)}
     if config.self_distillation:
         truth = weighted_mean(outputs["tokens"], model.to_grid(masks[:, :1]).flatten(2))[:, 0]
