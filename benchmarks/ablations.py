@@ -20,8 +20,16 @@ from fsseg.train.run import Settings, adjusted_stages, train
 
 SIZE, STEPS, BATCH_SIZE = 153, 500, 4
 MODULES = {
-    "pcnet-r50": ["prior", "self-distillation", "base-learner", "ensemble", "self-support"],
-    "iprnet-r50": ["relation-loss", "similarity-maps", "multi-scale", "respective-classifiers"],
+    "pcnet-r50": [
+        "standardisation",
+        "shared-projection",
+        "prior",
+        "self-distillation",
+        "base-learner",
+        "ensemble",
+        "self-support",
+    ],
+    "iprnet-r50": ["standardisation", "relation-loss", "similarity-maps", "multi-scale", "respective-classifiers"],
 }
 
 

@@ -16,7 +16,7 @@ import onnxruntime
 import safetensors.numpy
 
 from benchmarks.baselines import TrainingFree
-from benchmarks.common import HERE, WORK, MaskSegmenter, data_option, exported
+from benchmarks.common import HERE, WORK, MaskSegmenter, data_option, exported, pictures_with_void
 from benchmarks.records import record, trial_option
 from fsseg import Segmenter
 from fsseg.eval.episodes import Episode, read_episodes
@@ -128,7 +128,7 @@ def main(data: Path, threads: int, baseline: bool, trial: bool) -> None:
     episodes = [read_episodes(data / "voc" / "episodes" / f"fold{fold}.csv", dataset)[:count] for fold in range(FOLDS)]
     with features_folder() as features:
         folds = [fold_outcomes(fold_bundle(n), dataset, own, threads, Path(features)) for n, own in enumerate(episodes)]
-    with_void = set((data / "voc" / "ImageSets" / "Segmentation" / "val_with_void.txt").read_text().split())
+    with_void = pictures_with_void(data)
     for shots in (1, 5):
         outcomes = [outcome for fold in folds for outcome in fold[shots]]
         by_fold = [summarise(fold[shots], dataset) for fold in folds]

@@ -28,6 +28,11 @@ data_option = click.option(
 )
 
 
+def pictures_with_void(data: Path) -> set[str]:
+    """The validation pictures whose masks keep the official band round each object, which scoring ignores."""
+    return set((data / "voc" / "ImageSets" / "Segmentation" / "val_with_void.txt").read_text().split())
+
+
 @cache
 def exported(checkpoint: Path, precision: str = "fp32", size: int | None = None) -> Bundle:
     """A checkpoint's bundle. Each run of a benchmark exports it again, since the exporter may have changed."""

@@ -10,10 +10,11 @@ from matplotlib.figure import Figure
 from torch import Tensor, nn
 
 from benchmarks.baselines import PrototypeMatching
-from benchmarks.common import IMAGES, WORK, data_option, exported
+from benchmarks.common import IMAGES, WORK, data_option, exported, pictures_with_void
 from benchmarks.records import record, results, trial_option
 from fsseg import Segmenter
 from fsseg.eval.episodes import draw_episodes, read_episodes
+from fsseg.eval.metrics import mean_iou
 from fsseg.eval.protocol import run_episodes, summarise
 from fsseg.io.datasets import open_dataset
 from fsseg.models.base import FewShotModel
@@ -53,8 +54,12 @@ def score(segmenter: Segmenter, data: Path, trial: bool, person: bool = False) -
     else:
         episodes = read_episodes(data / "voc" / "episodes" / "fold0.csv", voc)
     present = [replace(episode, absent=None) for episode in episodes[: TRIAL_EPISODES if trial else None]]
-    summary = summarise(list(run_episodes(segmenter, voc, present, shots=1)), voc)
-    return {key: summary[key] for key in ("miou", "fb_iou", "classes")}
+    outcomes, with_void = list(run_episodes(segmenter, voc, present, shots=1)), pictures_with_void(data)
+    summary = summarise(outcomes, voc)
+    figures = {key: summary[key] for key in ("miou", "fb_iou", "classes")}
+    if overlaps := [item.overlap for item in outcomes if item.episode.query in with_void]:
+        figures["with void"] = {"episodes": len(overlaps), "miou": round(mean_iou(overlaps), 2)}
+    return figures
 
 
 def checkpoint_path(name: str, trial: bool) -> Path:

@@ -43,9 +43,13 @@ def start_relu_layers(*modules: nn.Module) -> None:
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
 
 
-def start_projection(weight: Tensor) -> None:
-    """Start small: a cosine ignores the weights' length, so the shorter they are, the faster a step turns them."""
-    nn.init.normal_(weight, std=PROJECTION_GAIN / math.sqrt(weight.shape[1]))
+def start_projection(projection: nn.Module, standardised: bool) -> None:
+    """Start small: a cosine ignores the weights' length, so the shorter they are, the faster a step turns them.
+
+    A ResNet's raw features are small already, and keep He's start.
+    """
+    weight = next(projection.parameters())
+    nn.init.normal_(weight, std=(PROJECTION_GAIN if standardised else math.sqrt(2)) / math.sqrt(weight.shape[1]))
 
 
 @torch.no_grad()

@@ -49,7 +49,7 @@ class IPRNet(ConvNetModel):
         self.final = classifier(width + 4 * config.respective_classifiers, width)
         self.gate = PresenceGate(9)
         start_relu_layers(*(module for module in self.children() if module is not self.backbone))
-        start_projection(self.project.weight)
+        start_projection(self.project, config.standardisation)
         for merge in self.multi_scale.merge:
             start_comparing(merge, width)
 

@@ -52,7 +52,7 @@ class PCNet(ConvNetModel):
         grid, width = self.backbone.grid, config.width
         # BAM drops half of each side's channels here. Few are then left to compare, and the decoder ignores the shots.
         self.project_query = project = nn.Sequential(conv_relu(self.backbone.middle_channels, width))
-        start_projection(*project.parameters())
+        start_projection(project, config.standardisation)
         self.project_support = project if config.shared_projection else copy.deepcopy(project)
         self.max_cosine = MaxCosine()
         self.decoder = Decoder(2 * width + config.prior, width)
