@@ -175,6 +175,23 @@ def test_the_self_support_prediction(pcnet):
     assert logits.sigmoid()[0, 1].item() == near(exp(10 / sqrt(5)) / (exp(10 / sqrt(5)) + exp(10)))
 
 
+@pytest.mark.parametrize(
+    ("preset", "off", "summed", "bias"),
+    [
+        ("pcnet-r50", (), ("final_logits", "merged_logits"), 1),
+        ("pcnet-r50", ("fusion", "object-bias"), ("final_logits",), 0),
+        ("pcnet-r50", ("self-support",), ("merged_logits",), 1),
+        ("iprnet-r50", (), ("final_logits",), 1),
+        ("iprnet-r50", ("object-bias",), ("final_logits",), 0),
+    ],
+)
+def test_what_decides_the_mask(batch, preset, off, summed, bias):
+    model = small(preset, *off)
+    outputs = model.query(batch.query, model.support(batch.support, batch.support_masks))
+    expected = model.to_masks(sum(outputs[name] for name in summed)) + bias
+    np.testing.assert_allclose(outputs["logits"], expected, atol=1e-5)
+
+
 def test_pcnet_s_total(pcnet, batch):
     """Eq. 15."""
     query = pcnet.as_if_novel(batch.query, tensor([1, 0]))
@@ -185,7 +202,7 @@ def test_pcnet_s_total(pcnet, batch):
         "distillation": near(50 * distillation.item()),
         "rough": near(bce(pcnet.to_masks(outputs["rough_logits"]), batch.query_masks)),
         "background": near(bce(pcnet.to_masks(outputs["merged_logits"]), batch.query_masks)),
-        "final": near(0.4 * bce(outputs["logits"], batch.query_masks)),
+        "final": near(0.4 * bce(pcnet.to_masks(outputs["final_logits"]), batch.query_masks)),
     }
 
 
@@ -222,7 +239,7 @@ def test_iprnet_s_total(iprnet, batch):
     assert {name: term.item() for name, term in recipes.iprnet_losses(iprnet, batch).items()} == {
         "relation": near(0.4 * relation.item()),
         "scales": near(0.2 * np.mean([bce(scales[:, level], masks) for level in range(4)])),
-        "prediction": near(0.4 * (0.15 * apart + 0.7 * bce(outputs["logits"], masks))),
+        "prediction": near(0.4 * (0.15 * apart + 0.7 * bce(iprnet.to_masks(outputs["final_logits"]), masks))),
     }
 
 

@@ -84,7 +84,8 @@ class IPRNet(ConvNetModel):
         logits = final[:, 1] - final[:, 0]
         evidence = mask_evidence(logits.flatten(1), similarity.transpose(1, 2))
         return outputs | {
-            "logits": self.to_masks(logits).float(),
+            "logits": self.mask_logits(logits),
+            "final_logits": logits,
             "evidence": evidence,
             "score": self.gate(evidence),
         }

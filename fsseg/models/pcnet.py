@@ -41,6 +41,7 @@ class PCNetConfig(ConvNetConfig):
     base_learner: bool = True
     ensemble: bool = True  # off: the base learner's share is simply added to the background's
     self_support: bool = True
+    fusion: bool = True  # off: the self-support match replaces the decoder's mask, as in the paper
 
 
 class PCNet(ConvNetModel):
@@ -125,14 +126,16 @@ class PCNet(ConvNetModel):
         if self.config.base_learner:
             base = (features if "base" in features else self.base_features(features))["base"]
             logits = self.suppress_base(rough, (base * concept["base_kept"][:, :, None, None]).sum(1))  # Eq. 9
-        merged = logits
+        final = merged = logits
         if self.config.self_support:
-            logits = self.match_own_prototypes(tokens, merged.flatten(1), prototype).unflatten(1, grid)
+            final = self.match_own_prototypes(tokens, merged.flatten(1), prototype).unflatten(1, grid)
+            logits = final + merged if self.config.fusion else final
         evidence = mask_evidence(merged.flatten(1), torch.stack(matches, dim=2))
         return {
-            "logits": self.to_masks(logits).float(),
+            "logits": self.mask_logits(logits),
             "rough_logits": rough,
             "merged_logits": merged,
+            "final_logits": final,
             "tokens": tokens,
             "evidence": evidence,
             "score": self.gate(evidence),
@@ -150,9 +153,8 @@ class PCNet(ConvNetModel):
         own, background = weighted_mean(tokens, torch.stack([probability, 1 - probability], dim=1)).unbind(1)
         # The paper's teacher needs the true mask. The predicted one stands in for it.
         teacher = (prototype + own) / 2 if self.config.self_distillation else prototype
-        return COSINE_SCALE * (l2_normalize(tokens) * (l2_normalize(teacher) - l2_normalize(background))[:, None]).sum(
-            2
-        )
+        contrast = l2_normalize(teacher) - l2_normalize(background)  # [N, width]
+        return COSINE_SCALE * (l2_normalize(tokens) * contrast[:, None]).sum(2)
 
 
 class Decoder(nn.Module):

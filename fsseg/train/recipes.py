@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fsseg.io.datasets import Dataset
-from fsseg.models.base import FewShotModel, Tensors
+from fsseg.models.base import ConvNetModel, FewShotModel, Tensors
 from fsseg.models.blocks import weighted_mean
 from fsseg.models.iprnet import IPRNet
 from fsseg.models.lite import PCNetLite
@@ -71,15 +71,15 @@ def pcnet_losses(model: PCNet, batch: Batch) -> Tensors:
     base_class = torch.searchsorted(torch.tensor(config.classes, device=masks.device), batch.classes)
     query = model.as_if_novel(batch.query, base_class) if config.base_learner else batch.query
     outputs = model.query(query, model.support(batch.support, batch.support_masks, base_class))
-    terms = {"rough": losses.cross_entropy(model.to_masks(outputs["rough_logits"]).float(), masks)}
+    terms = {"rough": _grid_loss(model, outputs["rough_logits"], masks)}
     if config.self_distillation:
         truth = weighted_mean(outputs["tokens"], model.to_grid(masks[:, :1]).flatten(2))[:, 0]
         shots = model.shot_prototypes(batch.support, batch.support_masks)
         terms["distillation"] = PCNET_ALPHA * losses.self_distillation(shots, truth)
     if config.base_learner:
-        terms["background"] = losses.cross_entropy(model.to_masks(outputs["merged_logits"]).float(), masks)
+        terms["background"] = _grid_loss(model, outputs["merged_logits"], masks)
     if config.self_support:
-        terms["final"] = PCNET_BETA * losses.cross_entropy(outputs["logits"], masks)
+        terms["final"] = PCNET_BETA * _grid_loss(model, outputs["final_logits"], masks)
     return terms
 
 
@@ -90,7 +90,7 @@ def iprnet_losses(model: IPRNet, batch: Batch) -> Tensors:
     scales = model.to_masks(outputs["scale_logits"]).float().unbind(1)
     terms = {
         "scales": torch.stack([losses.cross_entropy(logits, masks) for logits in scales]).mean(),
-        "prediction": losses.cross_entropy(outputs["logits"], masks),
+        "prediction": _grid_loss(model, outputs["final_logits"], masks),
     }
     if model.config.respective_classifiers:
         sides = model.to_masks(outputs["side_logits"]).float()
@@ -100,6 +100,11 @@ def iprnet_losses(model: IPRNet, batch: Batch) -> Tensors:
         labels = batch.support_labels[..., ::2, ::2].flatten(0, 1).flatten(1)
         terms["relation"] = losses.prototype_relation(model.view_tokens(batch.support).flatten(0, 1), labels)
     return {name: IPRNET_WEIGHTS[name] * term for name, term in terms.items()}
+
+
+def _grid_loss(model: ConvNetModel, logits: Tensor, masks: Tensor) -> Tensor:
+    """The cross-entropy of [N, G, G] logits, at the masks' size."""
+    return losses.cross_entropy(model.to_masks(logits).float(), masks)
 
 
 def _lite(model: PCNetLite, dataset: Dataset) -> Recipe:
