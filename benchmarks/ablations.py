@@ -7,10 +7,11 @@ import click
 import torch
 
 from benchmarks.common import data_option
-from benchmarks.papers import TRIAL, Remembered, checkpoint_path, preset_argument, score
+from benchmarks.papers import TRIAL, Remembered, bf16_option, checkpoint_path, preset_argument, score
 from benchmarks.records import record, trial_option
 from fsseg import Segmenter
 from fsseg.io.datasets import open_dataset
+from fsseg.models.blocks import copy_what_fits
 from fsseg.models.presets import build_model, without_modules
 from fsseg.train.cache import CachedBackend, default_cache_folder
 from fsseg.train.episodes import EpisodeSource
@@ -31,14 +32,17 @@ MODULES = {
     ],
     "iprnet-r50": ["standardisation", "relation-loss", "similarity-maps", "multi-scale", "respective-classifiers"],
 }
+# No loss depends on these, so the whole model's weights serve without them.
+UNTRAINED = {"pcnet-r50": ["fusion", "object-bias"], "iprnet-r50": ["object-bias"]}
 
 
 @click.command(help=__doc__)
 @data_option
 @preset_argument
+@bf16_option
 @trial_option
-def main(data: Path, preset: str, trial: bool) -> None:
-    settings = Settings(data / "voc", preset, 0, SIZE, STEPS, BATCH_SIZE, even_classes=True, cache=True)
+def main(data: Path, preset: str, bf16: bool, trial: bool) -> None:
+    settings = Settings(data / "voc", preset, 0, SIZE, STEPS, BATCH_SIZE, even_classes=True, cache=True, bf16=bf16)
     settings = replace(settings, **TRIAL) if trial else settings
     whole = train(settings, checkpoint_path(f"{preset}-shrunk", trial)).build()
     torch.set_flush_denormal(True)
@@ -49,15 +53,20 @@ def main(data: Path, preset: str, trial: bool) -> None:
     # Only the head's stage is run again, on the same episodes. The base learner is the one trained above.
     training = open_dataset(data / "voc", "train")
     training = training.without(training.fold_classes(0))
-    source = EpisodeSource(whole, training, default_cache_folder(), None, even_classes=True)
+    autocast = torch.bfloat16 if bf16 else None
+    source = EpisodeSource(whole, training, default_cache_folder(), autocast, even_classes=True)
     seed = settings.seed, len(recipe_for(whole, training).stages) - 1
-    for module in MODULES[preset]:
+    for module in UNTRAINED[preset] + MODULES[preset]:
         torch.manual_seed(settings.seed)
         model = build_model(without_modules(whole.config, [module]))
         if hasattr(model, "base_learner"):
             model.base_learner = whole.base_learner
-        for _ in StageRun(model, adjusted_stages(recipe_for(model, training), settings)[-1], None).steps(source, seed):
-            pass
+        if module in UNTRAINED[preset]:
+            copy_what_fits(whole, model)
+        else:
+            head = adjusted_stages(recipe_for(model, training), settings)[-1]
+            for _ in StageRun(model, head, autocast).steps(source, seed):
+                pass
         record("ablations", f"{preset}, without {module}", score(Segmenter(CachedBackend(model)), data, trial), trial)
 
 

@@ -25,12 +25,13 @@ from fsseg.train.loop import StageRun
 from fsseg.train.run import Settings, train
 
 PRESETS = ("pcnet-r50", "iprnet-r50")
-SIZE, SCHEDULE = 241, 0.03
-SNAPSHOTS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)  # shares of the head's steps
+SIZE, SCHEDULE = 321, 0.02
+SNAPSHOTS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # shares of the head's steps
 TRIAL, TRIAL_EPISODES = {"size": 41, "steps": 1, "batch_size": 2}, 2
 PERSON, PERSON_EPISODES = 15, 100
 PUBLISHED = 67.8  # PCNet's, on this fold
 preset_argument = click.argument("preset", type=click.Choice(PRESETS))
+bf16_option = click.option("--bf16", is_flag=True, help="Train in bfloat16, where the processor has it.")
 
 
 class Remembered(nn.Module):
@@ -74,8 +75,9 @@ def main() -> None:
 @main.command()
 @data_option
 @preset_argument
+@bf16_option
 @trial_option
-def run(data: Path, preset: str, trial: bool) -> None:
+def run(data: Path, preset: str, bf16: bool, trial: bool) -> None:
     """Train, and keep the head at several steps on the way. Run it again to resume."""
 
     def snapshot(model: FewShotModel, stage_run: StageRun) -> None:
@@ -83,7 +85,7 @@ def run(data: Path, preset: str, trial: bool) -> None:
         if stage.name == "head" and done in (math.ceil(share * stage.steps) for share in SNAPSHOTS):
             Checkpoint.of(model).save(checkpoint_path(f"{preset}-step-{done}", trial))
 
-    settings = Settings(data / "voc", preset, 0, SIZE, cache=True, schedule=SCHEDULE)
+    settings = Settings(data / "voc", preset, 0, SIZE, bf16=bf16, schedule=SCHEDULE)
     train(replace(settings, **TRIAL) if trial else settings, checkpoint_path(preset, trial), watch=snapshot)
 
 
