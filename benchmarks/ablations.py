@@ -11,7 +11,6 @@ from benchmarks.papers import TRIAL, Remembered, bf16_option, checkpoint_path, p
 from benchmarks.records import record, trial_option
 from fsseg import Segmenter
 from fsseg.io.datasets import open_dataset
-from fsseg.models.blocks import copy_what_fits
 from fsseg.models.presets import build_model, without_modules
 from fsseg.train.cache import CachedBackend, default_cache_folder
 from fsseg.train.episodes import EpisodeSource
@@ -29,11 +28,10 @@ MODULES = {
         "base-learner",
         "ensemble",
         "self-support",
+        "fusion",
     ],
     "iprnet-r50": ["standardisation", "relation-loss", "similarity-maps", "multi-scale", "respective-classifiers"],
 }
-# No loss depends on these, so the whole model's weights serve without them.
-UNTRAINED = {"pcnet-r50": ["fusion", "object-bias"], "iprnet-r50": ["object-bias"]}
 
 
 @click.command(help=__doc__)
@@ -56,17 +54,14 @@ def main(data: Path, preset: str, bf16: bool, trial: bool) -> None:
     autocast = torch.bfloat16 if bf16 else None
     source = EpisodeSource(whole, training, default_cache_folder(), autocast, even_classes=True)
     seed = settings.seed, len(recipe_for(whole, training).stages) - 1
-    for module in UNTRAINED[preset] + MODULES[preset]:
+    for module in MODULES[preset]:
         torch.manual_seed(settings.seed)
         model = build_model(without_modules(whole.config, [module]))
         if hasattr(model, "base_learner"):
             model.base_learner = whole.base_learner
-        if module in UNTRAINED[preset]:
-            copy_what_fits(whole, model)
-        else:
-            head = adjusted_stages(recipe_for(model, training), settings)[-1]
-            for _ in StageRun(model, head, autocast).steps(source, seed):
-                pass
+        head = adjusted_stages(recipe_for(model, training), settings)[-1]
+        for _ in StageRun(model, head, autocast).steps(source, seed):
+            pass
         record("ablations", f"{preset}, without {module}", score(Segmenter(CachedBackend(model)), data, trial), trial)
 
 

@@ -176,20 +176,17 @@ def test_the_self_support_prediction(pcnet):
 
 
 @pytest.mark.parametrize(
-    ("preset", "off", "summed", "bias"),
+    ("off", "summed"),
     [
-        ("pcnet-r50", (), ("final_logits", "merged_logits"), 1),
-        ("pcnet-r50", ("fusion", "object-bias"), ("final_logits",), 0),
-        ("pcnet-r50", ("self-support",), ("merged_logits",), 1),
-        ("iprnet-r50", (), ("final_logits",), 1),
-        ("iprnet-r50", ("object-bias",), ("final_logits",), 0),
+        ((), ("final_logits", "merged_logits")),
+        (("fusion",), ("final_logits",)),
+        (("self-support",), ("merged_logits",)),
     ],
 )
-def test_what_decides_the_mask(batch, preset, off, summed, bias):
-    model = small(preset, *off)
+def test_what_decides_pcnet_s_mask(batch, off, summed):
+    model = small("pcnet-r50", *off)
     outputs = model.query(batch.query, model.support(batch.support, batch.support_masks))
-    expected = model.to_masks(sum(outputs[name] for name in summed)) + bias
-    np.testing.assert_allclose(outputs["logits"], expected, atol=1e-5)
+    np.testing.assert_allclose(outputs["logits"], model.to_masks(sum(outputs[name] for name in summed)), atol=1e-5)
 
 
 def test_pcnet_s_total(pcnet, batch):
@@ -239,7 +236,7 @@ def test_iprnet_s_total(iprnet, batch):
     assert {name: term.item() for name, term in recipes.iprnet_losses(iprnet, batch).items()} == {
         "relation": near(0.4 * relation.item()),
         "scales": near(0.2 * np.mean([bce(scales[:, level], masks) for level in range(4)])),
-        "prediction": near(0.4 * (0.15 * apart + 0.7 * bce(iprnet.to_masks(outputs["final_logits"]), masks))),
+        "prediction": near(0.4 * (0.15 * apart + 0.7 * bce(outputs["logits"], masks))),
     }
 
 

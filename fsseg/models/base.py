@@ -16,7 +16,6 @@ from fsseg.models.splitter import Splitter
 
 Tensors = dict[str, Tensor]
 Extractor = Callable[[Tensor], Tensors]  # from pixels to features, as `Backbone` is
-OBJECT_BIAS = 1.0  # in log odds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +32,6 @@ class ModelConfig:
 class ConvNetConfig(ModelConfig):
     width: int = 256
     standardisation: bool = True  # of the features that are matched
-    object_bias: bool = True
 
 
 class FewShotModel(nn.Module, ABC):
@@ -108,7 +106,6 @@ class FewShotModel(nn.Module, ABC):
 class ConvNetModel(FewShotModel):
     """A model on a ResNet or VGG16. `to_masks` and `to_grid` go between its grid and masks twice as fine."""
 
-    config: ConvNetConfig
     backbone: ConvNet
     concepts_per_pass = 4
 
@@ -121,13 +118,6 @@ class ConvNetModel(FewShotModel):
         self.to_masks, self.to_grid = Resample.between(
             backbone.grid, self.mask_size, config.size, backbone.corner_aligned
         )
-
-    def mask_logits(self, logits: Tensor) -> Tensor:
-        """From the head's [N, G, G] logits to those that decide the mask. No loss sees them.
-
-        Cross-entropy leaves a head less sure of a new class than of its own, and IoU peaks below even odds.
-        """
-        return self.to_masks(logits).float() + OBJECT_BIAS * self.config.object_bias
 
 
 class MaxCosine(nn.Module):

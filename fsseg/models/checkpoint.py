@@ -23,12 +23,12 @@ from fsseg.weights import splitter_path
 
 def _to_version_2(stored: Document) -> Document:
     """Switch off the modules that version 1's PCNet and IPRNet lack. The tensors, and so the fingerprint, stay."""
-    both_lack = {"standardisation": False, "object_bias": False}
     match stored:
         case {"config": {"preset": "pcnet-r50" | "pcnet-vgg16"} as config}:
-            return stored | {"config": {**config, **both_lack, "shared_projection": False, "fusion": False}}
+            lacking = dict.fromkeys(("standardisation", "shared_projection", "fusion"), False)
+            return stored | {"config": {**config, **lacking}}
         case {"config": {"preset": "iprnet-r50" | "iprnet-r101"} as config}:
-            return stored | {"config": {**config, **both_lack}}
+            return stored | {"config": {**config, "standardisation": False}}
     return stored
 
 

@@ -84,8 +84,7 @@ class IPRNet(ConvNetModel):
         logits = final[:, 1] - final[:, 0]
         evidence = mask_evidence(logits.flatten(1), similarity.transpose(1, 2))
         return outputs | {
-            "logits": self.mask_logits(logits),
-            "final_logits": logits,
+            "logits": self.to_masks(logits).float(),
             "evidence": evidence,
             "score": self.gate(evidence),
         }

@@ -132,7 +132,7 @@ class PCNet(ConvNetModel):
             logits = final + merged if self.config.fusion else final
         evidence = mask_evidence(merged.flatten(1), torch.stack(matches, dim=2))
         return {
-            "logits": self.mask_logits(logits),
+            "logits": self.to_masks(logits).float(),
             "rough_logits": rough,
             "merged_logits": merged,
             "final_logits": final,

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fsseg.io.datasets import Dataset
-from fsseg.models.base import ConvNetModel, FewShotModel, Tensors
+from fsseg.models.base import FewShotModel, Tensors
 from fsseg.models.blocks import weighted_mean
 from fsseg.models.iprnet import IPRNet
 from fsseg.models.lite import PCNetLite
@@ -90,7 +90,7 @@ def iprnet_losses(model: IPRNet, batch: Batch) -> Tensors:
     scales = model.to_masks(outputs["scale_logits"]).float().unbind(1)
     terms = {
         "scales": torch.stack([losses.cross_entropy(logits, masks) for logits in scales]).mean(),
-        "prediction": _grid_loss(model, outputs["final_logits"], masks),
+        "prediction": losses.cross_entropy(outputs["logits"], masks),
     }
     if model.config.respective_classifiers:
         sides = model.to_masks(outputs["side_logits"]).float()
@@ -102,7 +102,7 @@ def iprnet_losses(model: IPRNet, batch: Batch) -> Tensors:
     return {name: IPRNET_WEIGHTS[name] * term for name, term in terms.items()}
 
 
-def _grid_loss(model: ConvNetModel, logits: Tensor, masks: Tensor) -> Tensor:
+def _grid_loss(model: PCNet, logits: Tensor, masks: Tensor) -> Tensor:
     """The cross-entropy of [N, G, G] logits, at the masks' size."""
     return losses.cross_entropy(model.to_masks(logits).float(), masks)
 
