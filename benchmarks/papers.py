@@ -25,7 +25,7 @@ from fsseg.train.loop import StageRun
 from fsseg.train.run import Settings, train
 
 PRESETS = ("pcnet-r50", "iprnet-r50")
-SIZE, SCHEDULE = 321, 0.02
+SIZE, SCHEDULE = 321, 0.03
 SNAPSHOTS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # shares of the head's steps
 TRIAL, TRIAL_EPISODES = {"size": 41, "steps": 1, "batch_size": 2}, 2
 PERSON, PERSON_EPISODES = 15, 100
