@@ -75,10 +75,9 @@ def main() -> None:
 @main.command()
 @data_option
 @preset_argument
-@click.option("--schedule", default=SCHEDULE, help="The share of each stage's steps.")
 @bf16_option
 @trial_option
-def run(data: Path, preset: str, schedule: float, bf16: bool, trial: bool) -> None:
+def run(data: Path, preset: str, bf16: bool, trial: bool) -> None:
     """Train, and keep the head at several steps on the way. Run it again to resume."""
 
     def snapshot(model: FewShotModel, stage_run: StageRun) -> None:
@@ -86,7 +85,7 @@ def run(data: Path, preset: str, schedule: float, bf16: bool, trial: bool) -> No
         if stage.name == "head" and done in (math.ceil(share * stage.steps) for share in SNAPSHOTS):
             Checkpoint.of(model).save(checkpoint_path(f"{preset}-step-{done}", trial))
 
-    settings = Settings(data / "voc", preset, 0, SIZE, bf16=bf16, schedule=schedule)
+    settings = Settings(data / "voc", preset, 0, SIZE, bf16=bf16, schedule=SCHEDULE)
     train(replace(settings, **TRIAL) if trial else settings, checkpoint_path(preset, trial), watch=snapshot)
 
 
